@@ -1,0 +1,1 @@
+"""Tree, clustering, assignment, solver, search and metrics. No I/O."""

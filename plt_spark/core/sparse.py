@@ -1,0 +1,95 @@
+"""Sparse rows as bare arrays, the form that kernels take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plt_spark.core.jit import kernel
+
+Array = NDArray[Any]
+
+
+class Csr(NamedTuple):
+    """Row i has `values[indptr[i]:indptr[i + 1]]` in the columns `indices[...]`."""
+
+    indptr: Array  # int64, from 0
+    indices: Array  # int32; int64 for hashed terms
+    values: Array  # float32
+
+    @property
+    def rows(self) -> int:
+        return len(self.indptr) - 1
+
+    def take(self, rows: Array) -> Csr:
+        """The given rows, in the given order."""
+        indptr, indices = take_lists(self.indptr, self.indices, rows)
+        return Csr(indptr, indices, take_lists(self.indptr, self.values, rows)[1])
+
+    def slice(self, start: int, stop: int) -> Csr:
+        """Consecutive rows, sharing this matrix's memory."""
+        indptr = self.indptr[start : stop + 1]
+        low, high = indptr[0], indptr[-1]
+        return Csr(indptr - low, self.indices[low:high], self.values[low:high])
+
+
+class Lists(NamedTuple):
+    """Row i holds `items[indptr[i]:indptr[i + 1]]`."""
+
+    indptr: Array  # int64, from 0
+    items: Array
+
+    @property
+    def rows(self) -> int:
+        return len(self.indptr) - 1
+
+    def take(self, rows: Array) -> Lists:
+        """The given rows, in the given order."""
+        return Lists(*take_lists(self.indptr, self.items, rows))
+
+
+def offsets(lengths: Array) -> Array:
+    """The `indptr` of rows with these lengths."""
+    indptr = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=indptr[1:])
+    return indptr
+
+
+def row_of_each(indptr: Array) -> Array:
+    """The row that each stored item belongs to."""
+    return np.repeat(np.arange(len(indptr) - 1, dtype=np.int32), np.diff(indptr))
+
+
+def stack(parts: Sequence[Csr]) -> Csr:
+    """The rows of all `parts`, one after another."""
+    if len(parts) == 1:
+        return parts[0]
+    return Csr(
+        offsets(np.concatenate([np.diff(part.indptr) for part in parts])),
+        np.concatenate([part.indices for part in parts]),
+        np.concatenate([part.values for part in parts]),
+    )
+
+
+def take_lists(indptr: Array, items: Array, rows: Array) -> tuple[Array, Array]:
+    """The offsets and items of the given rows."""
+    rows = np.asarray(rows, np.int64)
+    starts = indptr[:-1][rows]
+    taken = offsets(indptr[1:][rows] - starts)
+    out = np.empty(taken[-1], items.dtype)
+    # Items travel as 4-byte words, so that one compiled kernel serves every dtype.
+    words = items.dtype.itemsize // 4
+    _copy_runs(items.view(np.uint32), starts * words, taken * words, out.view(np.uint32))
+    return taken, out
+
+
+@kernel
+def _copy_runs(source: Array, starts: Array, taken: Array, out: Array) -> None:
+    for row in range(len(starts)):
+        run = source[starts[row] :]
+        target = out[taken[row] : taken[row + 1]]
+        for i in range(len(target)):
+            target[i] = run[i]

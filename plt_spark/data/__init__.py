@@ -1,0 +1,1 @@
+"""File formats, text features, and Arrow to CSR."""

@@ -1,0 +1,1 @@
+"""The driver's side of each stage, written for any engine."""

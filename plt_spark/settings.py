@@ -1,0 +1,208 @@
+"""Settings: their defaults, their rules, and the order in which their sources apply."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from plt_spark.errors import SettingsError
+
+MAX_CHILDREN = 4096
+
+
+class _Group(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+
+class InputSettings(_Group):
+    """How rows are read. None means: recognise it from the data."""
+
+    format: Literal[
+        "auto", "libsvm", "parquet", "jsonl", "csv", "tsv", "fasttext", "annif", "npz", "lines",
+        "delta", "iceberg",
+    ] = "auto"  # fmt: skip
+    labels_column: str | None = None
+    features_column: str | None = None
+    text_columns: tuple[str, ...] = ()
+    id_column: str | None = None
+    label_separator: Literal["comma", "semicolon", "bar", "space", "json", "none"] | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    filter: str | None = None
+    drop_unlabelled: bool = False
+    skip_bad_rows: bool = False
+
+    @field_validator("text_columns", mode="before")
+    @classmethod
+    def _split_names(cls, value: Any) -> Any:
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+class TextSettings(_Group):
+    """How text becomes TF-IDF features."""
+
+    word_ngrams: int = Field(1, ge=1, le=5)
+    char_ngrams: int = Field(0, ge=0, le=10)
+    min_rows: int = Field(1, ge=1)
+    max_features: int = Field(1_000_000, ge=1, le=2**30)
+
+
+class TreeSettings(_Group):
+    """The tree's shape, and the k-means that fills it."""
+
+    arity: int = Field(16, ge=2, le=256)
+    max_leaves: int = Field(100, ge=2, le=MAX_CHILDREN)
+    iterations: int = Field(8, ge=1)
+    rounds: int = Field(2, ge=1)
+    embedding_rows: int = Field(1000, ge=1)
+    embedding_features: int = Field(256, ge=1)
+    max_new_labels: float = Field(0.3, ge=0, le=1)
+
+
+class SolverSettings(_Group):
+    """The node classifiers."""
+
+    loss: Literal["logistic", "squared-hinge"] = "logistic"
+    c: float | None = Field(None, gt=0, le=1e6)
+    prune: float | None = Field(None, ge=0)
+    max_weights: int | None = Field(None, ge=1)
+    tolerance: float = Field(0.1, gt=0)
+    max_epochs: int = Field(50, ge=1)
+    rounds: int | None = Field(None, ge=1)
+
+
+class CalibrationSettings(_Group):
+    """How scores become probabilities and thresholds."""
+
+    enabled: bool = True
+    holdout: float = Field(0.0, ge=0, le=0.5)
+    precision: float = Field(0.8, gt=0, lt=1)
+    rescale_children: bool = False
+
+
+class RetrainSettings(_Group):
+    """The gate that a challenger must pass, and how many versions stay."""
+
+    metric: str = "P@1"
+    max_drop: float = Field(0.0, ge=0)
+    floor: float = Field(0.0, ge=0)
+    keep_versions: int | None = Field(None, ge=1)
+
+
+class Settings(_Group):
+    """Everything that steers a run. docs/settings.md explains each key."""
+
+    seed: int = Field(0, ge=0, lt=2**63)
+    trees: int = Field(1, ge=1, le=16)
+    normalize: bool = True
+    feature_space: str | None = None
+    task_memory_mb: int = Field(768, ge=1, le=4096)
+    plan_cores: int = Field(4, ge=1, le=100_000)
+    scratch: str | None = None
+    threads: int | None = Field(None, ge=1)
+    input: InputSettings = InputSettings()
+    text: TextSettings = TextSettings()
+    tree: TreeSettings = TreeSettings()
+    solver: SolverSettings = SolverSettings()
+    calibration: CalibrationSettings = CalibrationSettings()
+    retrain: RetrainSettings = RetrainSettings()
+
+    def flat(self) -> dict[str, Any]:
+        """Every setting under its dotted key."""
+        return dict(_flatten(self.model_dump(mode="json")))
+
+    def that_shape_the_model(self) -> dict[str, Any]:
+        """The settings whose change gives another model from the same rows."""
+        idle = ("scratch", "threads", "retrain.", "input.")
+        return {key: value for key, value in self.flat().items() if not key.startswith(idle)}
+
+
+SettingsLike = Settings | Mapping[str, Any] | None
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "fast": {"solver.loss": "squared-hinge", "tree.max_leaves": 32, "tree.iterations": 4},
+    "accurate": {"solver.loss": "squared-hinge", "trees": 3, "text.char_ngrams": 5},
+}
+
+
+def resolve_settings(
+    settings: SettingsLike = None,
+    *,
+    preset: str | None = None,
+    file: str | Path | None = None,
+    assignments: Sequence[str] = (),
+) -> Settings:
+    """Apply defaults, preset, file, `settings` and KEY=VALUE assignments, in that order.
+
+    Mappings may be nested or use dotted keys, and may name a preset under the key `preset`.
+    """
+    if isinstance(settings, Settings):
+        settings = settings.model_dump(exclude_unset=True)
+    if not isinstance(settings, Mapping | None):
+        raise SettingsError(f"settings must be a mapping, not {type(settings).__name__}")
+    given = dict(_flatten(_read_file(Path(file)))) if file is not None else {}
+    given.update(_flatten(settings or {}))
+    given.update(map(_parse_assignment, assignments))
+    named = given.pop("preset", None)
+    preset = preset or named or "default"
+    if not isinstance(preset, str) or preset not in PRESETS:
+        raise SettingsError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+    return _validate(PRESETS[preset] | given)
+
+
+def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _read_file(path: Path) -> Mapping[str, Any]:
+    import yaml
+
+    try:
+        values = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise SettingsError(f"cannot read settings file {path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise SettingsError(f"{path} is not valid YAML or JSON: {error}") from None
+    if not isinstance(values, Mapping | None):
+        raise SettingsError(f"{path} must hold a mapping of settings, such as `trees: 3`")
+    return values or {}
+
+
+def _parse_assignment(text: str) -> tuple[str, str | None]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise SettingsError(f"expected KEY=VALUE, got {text!r}")
+    return key.strip(), None if value in ("", "null") else value
+
+
+def _validate(values: Mapping[str, Any]) -> Settings:
+    known = list(Settings().flat())
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        if key not in known:
+            raise SettingsError(f"unknown setting {key!r}; did you mean {_nearest(key, known)!r}?")
+        group, _, name = key.rpartition(".")
+        (nested.setdefault(group, {}) if group else nested)[name] = value
+    try:
+        return Settings.model_validate(nested)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        rule = first["msg"].removeprefix("Input ")
+        raise SettingsError(f"setting {key} {rule}, got {first['input']!r}") from None
+
+
+def _nearest(key: str, known: Sequence[str]) -> str:
+    same_name = [name for name in known if name.endswith(f".{key}")]
+    return (same_name or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]

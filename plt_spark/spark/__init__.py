@@ -1,0 +1,1 @@
+"""What is partitioned and shuffled. The only importer of pyspark."""

@@ -1,0 +1,1 @@
+"""The Parquet model and its manifest."""

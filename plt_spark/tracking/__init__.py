@@ -1,0 +1,1 @@
+"""MLflow runs, models and the registry. The only importer of mlflow."""
