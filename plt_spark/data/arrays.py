@@ -1,0 +1,56 @@
+"""Between Arrow and NumPy through buffers, because `pa.array` and `to_numpy` import pandas."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from plt_spark.core.sparse import Array, offsets
+
+
+def to_arrow(values: Array) -> pa.Array:
+    """A NumPy array of numbers as an Arrow array."""
+    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
+
+
+def to_numpy(array: pa.Array, dtype: type) -> Array:
+    """A writable copy of an Arrow array that has this dtype and no nulls."""
+    if not len(array):
+        return np.empty(0, dtype)
+    start = array.offset * np.dtype(dtype).itemsize
+    return np.frombuffer(array.buffers()[1], dtype, len(array), start).copy()
+
+
+def lists_of(indptr: Array, items: pa.Array) -> pa.Array:
+    """A large_list array with these int64 offsets."""
+    return pa.LargeListArray.from_arrays(to_arrow(indptr), items)
+
+
+def strings_of(indptr: Array, data: Array | bytes) -> pa.Array:
+    """A large_string array over UTF-8 `data` with these int64 offsets."""
+    buffers = [None, pa.py_buffer(indptr), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), len(indptr) - 1, buffers)
+
+
+def string_array(texts: Iterable[str]) -> pa.Array:
+    """Python strings as a large_string array."""
+    encoded = [text.encode(errors="replace") for text in texts]
+    return strings_of(offsets(np.fromiter(map(len, encoded), np.int64)), b"".join(encoded))
+
+
+def string_bytes(strings: pa.Array) -> tuple[Array, Array]:
+    """Writable copies of a string array's int64 offsets, from 0, and its bytes. Null is empty."""
+    if isinstance(strings, pa.ChunkedArray):
+        strings = strings.cast(pa.large_string()).combine_chunks()
+    if strings.type != pa.large_string():
+        strings = strings.cast(pa.large_string())
+    if strings.null_count:
+        strings = strings.fill_null("")
+    if not len(strings):
+        return np.zeros(1, np.int64), np.empty(0, np.uint8)
+    _, starts, data = strings.buffers()
+    indptr = np.frombuffer(starts, np.int64, len(strings) + 1, 8 * strings.offset)
+    return indptr - indptr[0], np.frombuffer(data or b"", np.uint8)[indptr[0] : indptr[-1]].copy()

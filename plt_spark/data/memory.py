@@ -1,0 +1,150 @@
+"""Rows from the matrices, lists and strings that a Python caller holds."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from plt_spark.core.sparse import Array, Csr, offsets
+from plt_spark.data import checks
+from plt_spark.data.arrays import string_array, to_arrow
+from plt_spark.data.checks import MAX_FEATURE, Faults
+from plt_spark.data.rows import Rows
+from plt_spark.errors import InputError
+
+_COLLECTIONS = (list, tuple, set, frozenset, range, np.ndarray)
+
+
+def rows_from_memory(X: Any, y: Any = None) -> Rows:
+    """Validate X and y without changing them.
+
+    Args:
+        X: A SciPy sparse matrix, a dense array (one row may be 1-D), or strings.
+        y: A list of labels for each row, one class a row, or a sparse or NumPy indicator matrix,
+            whose labels are its column numbers.
+    """
+    faults: Faults = {}
+    rows = matrix_rows(X, faults) if hasattr(X, "tocsr") else _dense_or_text(X, faults)
+    if y is not None:
+        labels = label_lists(y, faults)
+        if len(labels) != len(rows):
+            raise InputError(f"X has {len(rows)} rows, but y has {len(labels)}")
+        rows = replace(rows, labels=labels)
+    if faults:
+        raise InputError(f"row {min(faults)}: {faults[min(faults)]}")
+    return rows
+
+
+def matrix_rows(matrix: Any, faults: Faults) -> Rows:
+    """The rows of a SciPy sparse matrix."""
+    if len(matrix.shape) == 1:
+        matrix = matrix.reshape(1, -1)
+    matrix = matrix.tocsr()
+    indptr, indices, values = matrix.indptr.astype(np.int64), matrix.indices, matrix.data
+    width = min(matrix.shape[1], MAX_FEATURE + 1)
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"X must hold real numbers, not {values.dtype}")
+    if indices.dtype == np.int32:
+        x = Csr(indptr, indices.copy(), _as_float32(values))
+        if checks.is_clean(indptr, x.indices, x.values, width):
+            return Rows(features=x, width=width)
+    end = indptr[-1]
+    if indptr[0] or (np.diff(indptr) < 0).any() or end > min(len(indices), len(values)):
+        raise InputError("the sparse matrix is damaged: its indptr does not fit its data")
+    x = checks.clean_features(indptr, indices[:end], values[:end], width, faults)
+    return Rows(features=x, width=width)
+
+
+def _as_float32(values: Array) -> Array:
+    if values.dtype == np.float32:
+        return values.copy()
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def dense_rows(array: Array, faults: Faults) -> Rows:
+    """The rows of a 2-D array of numbers."""
+    stored = array != 0
+    indptr, width = offsets(stored.sum(axis=1)), array.shape[1]
+    x = checks.clean_features(indptr, np.nonzero(stored)[1], array[stored], width, faults)
+    return Rows(features=x, width=width)
+
+
+def _dense_or_text(X: Any, faults: Faults) -> Rows:
+    if isinstance(X, str):
+        return _text_rows([X], faults)
+    if isinstance(X, list | tuple) and (not X or isinstance(X[0], str)):
+        return _text_rows(X, faults)
+    try:
+        array = np.asarray(X)
+        if array.dtype.kind in "OUT" and any(isinstance(item, str) for item in array.flat):
+            if array.ndim == 1 or array.shape[1:] == (1,):
+                return _text_rows(array.ravel().tolist(), faults)
+            raise ValueError("text must be one string a row")
+        if array.dtype.kind == "O" and array.ndim:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"X is neither a matrix of numbers nor strings: {error}") from None
+    if array.dtype.kind not in "biuf" or array.ndim not in (1, 2):
+        raise InputError(
+            "X must be a sparse matrix, a 1-D or 2-D array of real numbers, or strings, "
+            f"not a {type(X).__name__} of {array.dtype} with shape {array.shape}"
+        )
+    return dense_rows(np.atleast_2d(array), faults)
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or value != value
+
+
+def _text_rows(texts: Any, faults: Faults) -> Rows:
+    for row, text in enumerate(texts):
+        if not isinstance(text, str):
+            if isinstance(text, _COLLECTIONS) or not _is_missing(text):
+                faults[row] = f"expected a string, not {type(text).__name__}"
+        elif len(text) > checks.MAX_ROW_BYTES:
+            faults[row] = checks.ROW_TOO_LONG
+    return Rows(text=string_array(text if isinstance(text, str) else "" for text in texts))
+
+
+def label_lists(y: Any, faults: Faults) -> pa.Array:
+    """The labels of each row, from any form that `rows_from_memory` takes."""
+    if hasattr(y, "tocsr"):
+        return _indicated(matrix_rows(y, faults), faults)
+    if getattr(y, "ndim", 1) == 2:
+        y = np.asarray(y)
+        if y.dtype.kind in "biuf" and (y.shape[1] > 1 or y.dtype.kind == "b"):
+            return _indicated(dense_rows(y, faults), faults)
+    if isinstance(y, str | bytes | dict) or not np.iterable(y):
+        raise InputError(f"y must have an entry for each row, not be a {type(y).__name__}")
+    cells = y.tolist() if hasattr(y, "tolist") else y
+    lists = [
+        cell if isinstance(cell, _COLLECTIONS) else () if _is_missing(cell) else (cell,)
+        for cell in cells
+    ]
+    indptr = offsets(np.fromiter(map(len, lists), np.int64, len(lists)))
+    return checks.clean_labels(indptr, _label_items(list(chain.from_iterable(lists))), faults)
+
+
+def _indicated(matrix: Rows, faults: Faults) -> pa.Array:
+    assert matrix.features is not None
+    indptr, columns, values = matrix.features
+    cause = "an indicator matrix holds only 0 and 1; give other labels as a list for each row"
+    checks.blame(faults, values != 1, cause, indptr)
+    return checks.clean_labels(indptr, to_arrow(columns.astype(np.int64)), faults)
+
+
+def _label_items(items: list[Any]) -> pa.Array:
+    if items and all(isinstance(item, str) for item in items):
+        return string_array(items)
+    try:
+        whole = [int(item) for item in items]
+        if whole == items:
+            return to_arrow(np.array(whole, np.int64))
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError("labels must be all strings, or all whole numbers that fit 64 bits")
