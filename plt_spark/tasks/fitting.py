@@ -1,0 +1,81 @@
+"""Calibration and thresholds from the best-scored labels of held-out rows."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from plt_spark.core import thresholds
+from plt_spark.core.calibration import EDGES, bin_of, fit_calibration
+from plt_spark.core.decisions import Decisions
+from plt_spark.core.metrics import Pairs, rank_of_each
+from plt_spark.core.sparse import Array, Lists
+from plt_spark.core.tally import Tally, read_table, sum_by, table
+from plt_spark.settings import CalibrationSettings
+
+MIN_HITS = 10  # with fewer true labels found, nothing is fitted
+FIRST_RANK_WEIGHT = 1.0
+_LABEL_STEP = 4  # a label's own histogram has bins this many times wider
+_BINS = len(EDGES)
+
+
+def candidates_per_row(label_counts: Array, rows: int) -> int:
+    """How many labels a held-out row contributes: well beyond the number that are true."""
+    wanted = np.clip(4 * label_counts.sum() / max(rows, 1), 20, 500)
+    return min(int(wanted), len(label_counts))
+
+
+def tally_candidates(top: Pairs, truth: Lists, k: int, labels: int) -> Tally:
+    """Histograms of the raw scores in `top`, which holds each row's `k` best of `labels`."""
+    bins, rank = bin_of(top.score), rank_of_each(top.row)
+    scored = bins >= 0
+    top, bins, rank = top.where(scored), bins[scored], rank[scored]
+    values = np.column_stack([np.ones_like(top.hit), top.hit])
+    cut = (rank == k - 1) & (k < labels)
+    known = truth.items[truth.items >= 0]
+    return {
+        "rows": np.array([truth.rows], np.int64),
+        "true": np.array([len(truth.items)], np.int64),
+        "scores": sum_by(bins, values, _BINS),
+        "first": sum_by(bins[rank == 0], values[rank == 0], _BINS),
+        "cut": sum_by(bins[cut], values[cut, 0], _BINS),
+        **table("label_scores", top.label.astype(np.int64) * _BINS + bins // _LABEL_STEP, values),
+        **table("label_true", known, np.ones(len(known), np.int64)),
+    }
+
+
+def fit_decisions(tally: Tally, label_counts: Array, settings: CalibrationSettings) -> Decisions:
+    """What the held-out rows in `tally` support: nothing at all when they are too few."""
+    if not settings.enabled or not tally or tally["scores"][:, 1].sum() < MIN_HITS:
+        return Decisions()
+    weighted = tally["scores"] + (FIRST_RANK_WEIGHT - 1) * tally["first"]
+    calibration = fit_calibration(*weighted.T)
+    floor = _lowest_sound_bin(tally)
+    edges = calibration.apply(EDGES[floor:])
+    pairs, hits = tally["scores"][floor:].T
+    bins = {
+        "micro-f1": thresholds.micro_f1_bin(pairs, hits, int(tally["true"][0])),
+        "precision": thresholds.precision_bin(pairs, hits, settings.precision),
+    }
+    return Decisions(
+        calibration,
+        {name: float(edges[i]) for name, i in bins.items() if i is not None},
+        edges[_label_bins(tally, label_counts, floor)],
+        settings.precision,
+    )
+
+
+def _lowest_sound_bin(tally: Tally) -> int:
+    """Under this bin most rows have more labels than were tallied, so errors would look free."""
+    cut_above = np.cumsum(tally["cut"][::-1])[::-1]
+    floor = int(np.sum(cut_above > tally["rows"][0] / 2))
+    return min(floor, _BINS - 1) // _LABEL_STEP * _LABEL_STEP
+
+
+def _label_bins(tally: Tally, label_counts: Array, floor: int) -> Array:
+    """Each label's threshold for macro-F1, in bins above `floor`."""
+    keys, sums = read_table(tally, "label_scores")
+    label, bins = keys // _BINS, keys % _BINS * _LABEL_STEP - floor
+    sound = bins >= 0
+    histograms = thresholds.LabelBins(label[sound], bins[sound], *sums[sound].T)
+    true = sum_by(*read_table(tally, "label_true"), len(label_counts))
+    return thresholds.macro_f1_bins(histograms, true, label_counts, _BINS - floor)
