@@ -93,3 +93,25 @@ def _copy_runs(source: Array, starts: Array, taken: Array, out: Array) -> None:
         target = out[taken[row] : taken[row + 1]]
         for i in range(len(target)):
             target[i] = run[i]
+
+
+def group_by(keys: Array, groups: int) -> Lists:
+    """For each key in range(groups), the positions that hold it, ascending."""
+    indptr = offsets(np.bincount(keys, minlength=groups))
+    positions = np.empty(len(keys), np.int64)
+    _fill_groups(keys.astype(np.int32, copy=False), indptr[:-1].copy(), positions)
+    return Lists(indptr, positions)
+
+
+@kernel
+def _fill_groups(keys: Array, cursor: Array, positions: Array) -> None:
+    for i in range(len(keys)):
+        positions[cursor[keys[i]]] = i
+        cursor[keys[i]] += 1
+
+
+def run_starts(values: Array) -> Array:
+    """The offsets at which runs of equal values start, followed by `len(values)`."""
+    changes = np.ones(len(values) + 1, bool)
+    np.not_equal(values[1:], values[:-1], out=changes[1:-1])
+    return np.flatnonzero(changes)

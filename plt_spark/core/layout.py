@@ -1,0 +1,166 @@
+"""The search layout: each family's weights by feature, in one array of uint32 words.
+
+A family is a hash table followed by a pool. A bucket is one cache line: eight keys (feature + 1,
+or 0 when free) and their eight payloads. A full bucket spills into the next. A payload is one of
+
+    entry   [ bfloat16 weight | child | 1 ]    the feature's only weight
+    run     [ offset into the family | 0 0 ]   entries, of which the last has its low bit set
+    dense   [ offset into the family | 1 0 ]   a bfloat16 for every child, padded to 16
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plt_spark.core.family import Weights
+from plt_spark.core.jit import inline, kernel
+from plt_spark.core.simd import LANES, aligned_zeros
+from plt_spark.core.sparse import Array, run_starts
+from plt_spark.core.tree import Tree
+
+BUCKET = 16
+_KEYS_PER_BUCKET = 4.5
+
+
+class Layout(NamedTuple):
+    words: Array  # uint32
+    spans: Array  # int64 [families, 2]: where the family starts in `words`, and its buckets
+
+
+class Piece(NamedTuple):
+    """The layout of some families, starting at word 0."""
+
+    words: Array
+    families: Array
+    spans: Array
+
+
+@inline
+def scramble(feature: int) -> Any:
+    return (np.int64(feature) * 0x9E3779B1) & 0xFFFFFFFF
+
+
+@inline
+def bucket_of(scrambled: int, buckets: int) -> int:
+    return (scrambled * buckets) >> 32
+
+
+def lay_out(tree: Tree, weights: Weights, width: int) -> Piece:
+    """Lay out validated weights, in which each family's entries are consecutive."""
+    family = tree.parent[weights.node] + 1
+    bounds = run_starts(family)
+    families = family[bounds[:-1]]
+    first, widths = tree.starts[families], tree.starts[families + 1] - tree.starts[families]
+    scratch = np.zeros(width, np.int32)
+    spans, size = _measure(weights.feature, bounds, widths, scratch)
+    words = aligned_zeros(size, np.uint32)
+    _fill(weights, weights.weight.view(np.uint32), bounds, first, widths, spans, scratch, words)
+    return Piece(words, families, spans)
+
+
+def place(tree: Tree, pieces: Iterable[Piece], write: Any) -> Array:
+    """Pass each piece's words to `write`, and return the spans of the whole."""
+    spans = np.zeros((tree.nodes + 1, 2), np.int64)
+    size = 0
+    for piece in pieces:
+        spans[piece.families] = piece.spans + np.array([size, 0])
+        size += len(piece.words)
+        write(piece.words)
+    return spans
+
+
+def assemble(tree: Tree, pieces: Iterable[Piece]) -> Layout:
+    """Join pieces in memory, freeing each as it is copied."""
+    parts: list[Array] = []
+    spans = place(tree, pieces, parts.append)
+    end = sum(map(len, parts))
+    words = aligned_zeros(end, np.uint32)
+    while parts:
+        part = parts.pop()
+        words[end - len(part) : end] = part
+        end -= len(part)
+    return Layout(words, spans)
+
+
+@inline
+def _dense_words(children: int) -> int:
+    return (children + LANES - 1) // LANES * (LANES // 2)
+
+
+@inline
+def _pool_words(count: int, children: int) -> int:
+    if count < 2:
+        return 0
+    return _dense_words(children) if 6 * count >= _dense_words(children) else count
+
+
+@kernel
+def _measure(feature: Array, bounds: Array, widths: Array, counts: Array) -> tuple[Array, int]:
+    spans = np.empty((len(widths), 2), np.int64)
+    size = 0
+    for f in range(len(widths)):
+        features = feature[bounds[f] : bounds[f + 1]]
+        for j in features:
+            counts[j] += 1
+        keys = pool = 0
+        for j in features:
+            keys += counts[j] > 0
+            pool += _pool_words(counts[j], widths[f])
+            counts[j] = 0
+        spans[f, 0], spans[f, 1] = size, int(keys / _KEYS_PER_BUCKET) + 1
+        size += BUCKET * (spans[f, 1] + (pool + BUCKET - 1) // BUCKET)
+    return spans, size
+
+
+@inline
+def _claim(words: Array, buckets: int, feature: int) -> int:
+    """Put a key in the first free slot, and return where its payload goes."""
+    bucket = bucket_of(scramble(feature), buckets)
+    while words[BUCKET * bucket + 7]:
+        bucket = bucket + 1 if bucket + 1 < buckets else 0
+    slot = BUCKET * bucket
+    while words[slot]:
+        slot += 1
+    words[slot] = feature + 1
+    return slot + 8
+
+
+@kernel
+def _fill(
+    weights: Weights,
+    bits: Array,
+    bounds: Array,
+    first: Array,
+    widths: Array,
+    spans: Array,
+    counts: Array,
+    all_words: Array,
+) -> None:
+    payloads = np.zeros(len(counts), np.int64)
+    for f in range(len(widths)):
+        words, buckets = all_words[spans[f, 0] :], spans[f, 1]
+        for j in weights.feature[bounds[f] : bounds[f + 1]]:
+            counts[j] += 1
+        free = BUCKET * buckets
+        for i in range(bounds[f], bounds[f + 1]):
+            j, child = weights.feature[i], weights.node[i] - first[f]
+            entry = (bits[i] & 0xFFFF0000) | (child << 1)
+            if not payloads[j]:
+                slot = _claim(words, buckets, j)
+                if counts[j] == 1:
+                    words[slot], counts[j] = entry | 1, 0
+                    continue
+                dense = 6 * counts[j] >= _dense_words(widths[f])
+                words[slot] = payloads[j] = (free << 2) | (2 * dense)
+                free += _pool_words(counts[j], widths[f])
+            counts[j] -= 1
+            if payloads[j] & 2:
+                words[(payloads[j] >> 2) + child // 2] |= (bits[i] >> 16) << (16 * (child % 2))
+            else:
+                words[payloads[j] >> 2] = entry | (counts[j] == 0)
+                payloads[j] += 4
+            if not counts[j]:
+                payloads[j] = 0

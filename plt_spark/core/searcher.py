@@ -1,0 +1,120 @@
+"""The search kernels behind one object: it owns their scratch memory and runs them on threads."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from plt_spark.core import search
+from plt_spark.core.decisions import Calibration
+from plt_spark.core.layout import Layout
+from plt_spark.core.scoring import Nodes, Workspace
+from plt_spark.core.simd import LANES
+from plt_spark.core.sparse import Array, Csr, Lists, stack
+from plt_spark.core.tree import Tree
+
+T = TypeVar("T")
+_UNIT = np.array([0.0, 1.0])
+_PLAIN = search.Ranking(np.empty(0, np.float32), _UNIT, _UNIT)
+_ROWS_PER_CALL = 256
+
+
+class Searcher:
+    """Searches encoded rows. Scores are raw products, averaged over the trees."""
+
+    def __init__(
+        self, tree: Tree, intercepts: Array, layout: Layout, hinge: bool, rescale: bool
+    ) -> None:
+        padded = np.concatenate([intercepts, np.zeros(LANES)]).astype(np.float32)
+        self._tree = tree
+        self._nodes = Nodes(tree.starts, padded, layout.words, layout.spans, hinge, rescale)
+        self._forest = search.Forest(tree.parent, tree.label, tree.depth, tree.leaves)
+        self._local = threading.local()
+        self._folded: dict[np.ufunc, tuple[Array, Array]] = {}
+
+    def top_k(
+        self,
+        x: Csr,
+        k: int,
+        *,
+        beam: int = 0,
+        weights: Array | None = None,
+        calibration: Calibration | None = None,
+        threads: int = 1,
+    ) -> tuple[Array, Array]:
+        """Each row's best labels and their scores. A beam of 0 searches exactly.
+
+        With `weights`, labels rank by calibrated score times weight; a negative one bars a label.
+        """
+        ranking, k = _PLAIN, min(k, self._forest.leaves.shape[1])
+        if weights is not None:
+            k = min(k, int(np.count_nonzero(weights >= 0)))
+            knots = calibration or Calibration(_UNIT, _UNIT)
+            best = self._fold(weights, np.maximum)
+            ranking = search.Ranking(best, np.array(knots.scores), np.array(knots.probabilities))
+        labels, scores = np.zeros((x.rows, k), np.int32), np.zeros((x.rows, k), np.float32)
+
+        def run(part: Csr, start: int) -> None:
+            rows = slice(start, start + part.rows)
+            model = self._nodes, self._forest, ranking
+            search.top_k(*model, beam, part, *self._scratch(), labels[rows], scores[rows])
+
+        if k:
+            _in_parts(x, threads, run)
+        return labels, scores
+
+    def above(self, x: Csr, thresholds: Array, threads: int = 1) -> Csr:
+        """The labels whose score reaches their threshold, in no particular order."""
+        lowest = self._fold(thresholds, np.minimum)
+        room = self._forest.leaves.shape[1] + 64 * _ROWS_PER_CALL
+
+        def run(part: Csr, _: int) -> Csr:
+            found: list[Csr] = []
+            while part.rows or not found:
+                indptr = np.zeros(part.rows + 1, np.int64)
+                out = Csr(indptr, np.empty(room, np.int32), np.empty(room, np.float32))
+                done = search.above(self._nodes, self._forest, lowest, part, *self._scratch(), out)
+                found.append(Csr(*map(np.copy, out.slice(0, done))))
+                part = part.slice(done, part.rows)
+            return stack(found)
+
+        return stack(_in_parts(x, threads, run))
+
+    def score_nodes(self, x: Csr, nodes: Lists) -> Array:
+        """The product from the root to each listed node."""
+        items = np.array(nodes.items, np.int32)
+        if nodes.rows != x.rows or ((items < 0) | (items >= self._tree.nodes)).any():
+            raise IndexError("each row needs a list of the tree's own nodes")
+        wanted = Lists(nodes.indptr, items)
+        return search.products(self._nodes, self._forest, wanted, x, *self._scratch())
+
+    def score_labels(self, x: Csr, labels: Lists) -> Array:
+        """The score of each listed label."""
+        leaves = self._tree.leaves[:, labels.items]
+        each = [self.score_nodes(x, Lists(labels.indptr, nodes)) for nodes in leaves]
+        return np.mean(each, axis=0, dtype=np.float64).astype(np.float32)
+
+    def _fold(self, per_label: Array, combine: np.ufunc) -> Array:
+        """`Tree.fold_up`, remembered, since callers repeat their weights and thresholds."""
+        values = np.array(np.broadcast_to(per_label, self._forest.leaves.shape[1]), np.float32)
+        last = self._folded.get(combine)
+        if last is None or not np.array_equal(last[0], values):
+            last = self._folded[combine] = values, self._tree.fold_up(values, combine)
+        return last[1]
+
+    def _scratch(self) -> tuple[Workspace, search.Queues]:
+        if not hasattr(self._local, "scratch"):
+            self._local.scratch = Workspace.of(self._tree.starts), search.Queues.of(self._forest)
+        return self._local.scratch
+
+
+def _in_parts(x: Csr, threads: int, run: Callable[[Csr, int], T]) -> list[T]:
+    if threads == 1 or x.rows <= _ROWS_PER_CALL:
+        return [run(x, 0)]
+    with ThreadPoolExecutor(threads) as pool:
+        starts = range(0, x.rows, _ROWS_PER_CALL)
+        return list(pool.map(lambda i: run(x.slice(i, i + _ROWS_PER_CALL), i), starts))

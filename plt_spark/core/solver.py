@@ -1,0 +1,141 @@
+"""Dual coordinate ascent for sixteen linear classifiers that share their rows.
+
+Each lane minimises ½|w|² + Σᵢ Cᵢ·loss(yᵢ·w·xᵢ) by itself. The loss is log(1 + e^-m) or
+max(0, 1 - m)². With duals a = α/C, the weights are w = Σᵢ Cᵢ·aᵢ·yᵢ·xᵢ. Weights and duals are
+flat float32 arrays with sixteen lanes, one cache line, for each feature or row.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plt_spark.core.hashing import shuffle
+from plt_spark.core.jit import inline, kernel
+from plt_spark.core.simd import (
+    LANES,
+    absolute,
+    at,
+    choose,
+    exp,
+    greater,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+)
+from plt_spark.core.sparse import Array, Csr
+
+
+class Problem(NamedTuple):
+    """The rows that the lanes share.
+
+    A feature that occurs in one row needs no stored weight, since w = C·a·y·x for that row. Such
+    features may be left out of `x`, and their Σx² given in `private`.
+    """
+
+    x: Csr
+    private: Array  # float32
+    squares: Array  # float32 |x|², private features included
+    cost: Array  # float32 Cᵢ
+
+
+class Targets(NamedTuple):
+    """What the lanes learn."""
+
+    positive: Array  # uint16 for each row, a bit for each lane in which y = +1
+    active: int  # a bit for each lane to fit; the others stay at zero
+    hinge: bool
+
+
+@inline
+def _margins(x: Csr, row: int, w: Array) -> Any:
+    even = odd = splat(0.0)
+    i, stop = at(x.indptr, row), at(x.indptr, row + 1)
+    while i + 1 < stop:
+        even = multiply_add(splat(at(x.values, i)), load(w, LANES * at(x.indices, i)), even)
+        odd = multiply_add(splat(at(x.values, i + 1)), load(w, LANES * at(x.indices, i + 1)), odd)
+        i += 2
+    if i < stop:
+        even = multiply_add(splat(at(x.values, i)), load(w, LANES * at(x.indices, i)), even)
+    return even + odd
+
+
+@inline
+def _add_row(x: Csr, row: int, step: Any, w: Array) -> None:
+    for i in range(at(x.indptr, row), at(x.indptr, row + 1)):
+        j = LANES * at(x.indices, i)
+        store(w, j, multiply_add(splat(at(x.values, i)), step, load(w, j)))
+
+
+@inline
+def _prefetch_row(problem: Problem, row: int, a: Array) -> None:
+    start = at(problem.x.indptr, row)
+    for i in range(start, min(at(problem.x.indptr, row + 1), start + 96), LANES):
+        prefetch(problem.x.indices, i)
+        prefetch(problem.x.values, i)
+    prefetch(a, LANES * row)
+    prefetch(problem.private, row)
+    prefetch(problem.squares, row)
+    prefetch(problem.cost, row)
+
+
+@kernel
+def ascend(
+    problem: Problem, targets: Targets, w: Array, a: Array, epochs: int, tolerance: float, seed: int
+) -> int:
+    """Improve `w` and `a` in place until Σ|p - a| ≤ tolerance·Σa in every lane.
+
+    p is the dual that the current margin asks for: minus the loss's slope. Returns the number
+    of passes made, at most `epochs`.
+    """
+    rows = len(problem.cost)
+    order = np.arange(rows)
+    zero, half, one, two = splat(0.0), splat(0.5), splat(1.0), splat(2.0)
+    settled = zero
+    for epoch in range(epochs):
+        shuffle(order, seed ^ epoch)
+        gap = mass = zero
+        for turn in range(rows):
+            row = at(order, turn)
+            prefetch(problem.x.indptr, at(order, min(turn + 6, rows - 1)))
+            _prefetch_row(problem, at(order, min(turn + 2, rows - 1)), a)
+            cost = splat(at(problem.cost, row))
+            y = choose(at(targets.positive, row), one, splat(-1.0))
+            dual = load(a, LANES * row)
+            m = y * _margins(problem.x, row, w) + splat(at(problem.private, row)) * cost * dual
+            curvature = splat(at(problem.squares, row)) * cost
+            if targets.hinge:
+                pull = two * (one - m)
+                p = maximum(pull, zero)
+                d = maximum((pull - dual) / multiply_add(two, curvature, one), zero - dual)
+            else:
+                p = one / (one + exp(m))
+                # The dual's curvature is least at the point between a and p nearest to ½.
+                h = minimum(maximum(half, minimum(dual, p)), maximum(dual, p))
+                d = (p - dual) / multiply_add(curvature, h * (one - h), one)
+            error = absolute(p - dual)
+            gap = gap + error
+            if greater(error, settled) & targets.active:
+                d = choose(targets.active, d, zero)
+                dual = dual + d
+                store(a, LANES * row, dual)
+                _add_row(problem.x, row, d * cost * y, w)
+            mass = mass + dual
+        allowed = splat(tolerance) * mass
+        if not greater(gap, allowed) & targets.active:
+            return epoch + 1
+        settled = allowed * splat(0.5 / rows)
+    return epochs
+
+
+@kernel
+def add_duals(problem: Problem, targets: Targets, w: Array, a: Array) -> None:
+    """w += Σᵢ Cᵢ·aᵢ·yᵢ·xᵢ."""
+    for row in range(len(problem.cost)):
+        y = choose(at(targets.positive, row), splat(1.0), splat(-1.0))
+        _add_row(problem.x, row, load(a, LANES * row) * splat(at(problem.cost, row)) * y, w)
