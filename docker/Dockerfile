@@ -1,0 +1,28 @@
+# One image for the master, the workers, the driver and MLflow. Build from the repository's root:
+#   docker build -f docker/Dockerfile -t plt-spark .
+FROM python:3.11-slim-bookworm
+
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openjdk-17-jre-headless procps tini \
+    && rm -rf /var/lib/apt/lists/*
+
+WORKDIR /opt/plt-spark
+COPY pyproject.toml constraints.txt README.md source/
+COPY plt_spark source/plt_spark
+RUN pip install --no-cache-dir --constraint source/constraints.txt ./source \
+    && rm -rf source
+COPY jobs jobs
+COPY conf conf
+COPY docker/*.sh docker/
+
+# A new named volume takes its owner from the folder that it is mounted on.
+RUN useradd --create-home --uid 1000 spark \
+    && install -d -o spark -g spark /work /mlflow
+USER spark
+ENV PATH=/opt/plt-spark/docker:$PATH \
+    NUMBA_CACHE_DIR=/home/spark/.cache/numba \
+    MLFLOW_DIR=/mlflow
+WORKDIR /work
+
+ENTRYPOINT ["tini", "--", "entrypoint.sh"]
+CMD ["plt-spark", "--help"]

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# spark-submit to the standalone master: submit.sh [spark-submit options] jobs/train.py [options]
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/spark-home.sh"
+
+exec "$SPARK_HOME/bin/spark-submit" \
+  --master "${SPARK_MASTER_URL:-spark://127.0.0.1:7077}" \
+  --executor-memory "${SPARK_WORKER_MEMORY:-2g}" \
+  "$@"
