@@ -1,0 +1,57 @@
+# Needs only Python 3.10 or later and Java 17 or later. Each target sets up what it needs.
+PYTHON ?= python3
+VENV ?= .venv
+VENV35 := $(VENV)-spark35
+PYTEST_ARGS ?=
+
+# Without bytecode on disk, every Spark worker compiles its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+# The pinned NumPy and SciPy need Python 3.11.
+pinned = $(shell $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) and print("-c $(1)")')
+inside = PATH="$(abspath $(1))/bin:$$PATH"
+
+.PHONY: demo test test-spark35 lint install java python
+
+demo: java $(VENV)/.installed
+	$(call inside,$(VENV)) plt-spark demo
+
+test: java $(VENV)/.installed-dev
+	$(call inside,$(VENV)) python -m pytest $(PYTEST_ARGS)
+
+test-spark35: java $(VENV35)/.installed
+	$(call inside,$(VENV35)) python -m pytest -m spark35 $(PYTEST_ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+install: $(VENV)/.installed
+
+java:
+	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 \
+	  | grep -Eq 'version "(1[7-9]|[2-9][0-9])' \
+	  || { echo "Spark needs Java 17 or later: install it (apt-get install openjdk-17-jre-headless, brew install openjdk@17) or set JAVA_HOME." >&2; exit 1; }
+
+python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null \
+	  || { echo "Python 3.10 or later is needed: install it, or name it as in make PYTHON=python3.11." >&2; exit 1; }
+
+$(VENV)/bin/pip $(VENV35)/bin/pip: | python
+	$(PYTHON) -m venv $(@:/bin/pip=)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet $(call pinned,constraints.txt) -e .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet $(call pinned,constraints.txt) -e '.[dev]'
+	@touch $(VENV)/.installed $@
+
+# Spark 3.5 imports distutils, which setuptools supplies from Python 3.12 on.
+$(VENV35)/.installed: pyproject.toml constraints.txt | $(VENV35)/bin/pip
+	grep -Ev '^(pyspark|py4j)==' constraints.txt > $(VENV35)/constraints.txt
+	$(VENV35)/bin/pip install --quiet $(call pinned,$(VENV35)/constraints.txt) \
+	  'pyspark==3.5.*' setuptools -e '.[dev]'
+	@touch $@
