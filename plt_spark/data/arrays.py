@@ -54,3 +54,25 @@ def string_bytes(strings: pa.Array) -> tuple[Array, Array]:
     _, starts, data = strings.buffers()
     indptr = np.frombuffer(starts, np.int64, len(strings) + 1, 8 * strings.offset)
     return indptr - indptr[0], np.frombuffer(data or b"", np.uint8)[indptr[0] : indptr[-1]].copy()
+
+
+def to_mask(array: pa.Array) -> Array:
+    """A boolean Arrow array with no nulls, in NumPy."""
+    return to_numpy(array.cast(pa.uint8()), np.uint8).view(np.bool_)
+
+
+def unpack_lists(lists: pa.Array) -> tuple[Array, pa.Array]:
+    """The int64 offsets and the items of any list array. A null list is empty."""
+    if pa.types.is_fixed_size_list(lists.type):
+        lists = lists.cast(pa.large_list(lists.type.value_type))
+    lengths = lists.value_lengths()
+    if lengths.null_count:
+        lengths = lengths.fill_null(0)
+    return offsets(to_numpy(lengths.cast(pa.int64()), np.int64)), lists.flatten()
+
+
+def keep_items(indptr: Array, items: pa.Array, keep: Array) -> tuple[Array, pa.Array]:
+    """The same lists with only the items where `keep` is true."""
+    if keep.all():
+        return indptr, items
+    return offsets(keep)[indptr], items.take(to_arrow(np.flatnonzero(keep)))

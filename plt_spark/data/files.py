@@ -1,66 +1,88 @@
-"""Local files as splits that tasks read independently."""
+"""Local files as splits, which the driver plans and tasks read independently.
+
+A split of text owns the lines that start within its bytes. CSV is cut only between records, which
+the driver finds by one scan. A compressed or transcoded file is a single split.
+"""
 
 from __future__ import annotations
 
-import codecs
 import os
+import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
 
-from plt_spark.data import streams
+from plt_spark.data import reading, streams
+from plt_spark.data.checks import MAX_ROW_BYTES
 from plt_spark.data.layout import Layout
-from plt_spark.data.libsvm import parse_libsvm
-from plt_spark.data.listing import is_local, list_files
+from plt_spark.data.listing import TABLE_FORMATS, is_local, list_files
+from plt_spark.data.npz import pair_files, read_npz
 from plt_spark.data.receipts import Receipt, SkippedRow, settle
-from plt_spark.data.recognise import recognise
+from plt_spark.data.recognise import DELIMITED, EMPTY, agree, recognise
 from plt_spark.data.rows import Rows
+from plt_spark.errors import InputError, SettingsError
 from plt_spark.settings import InputSettings
 
 __all__ = ["Split", "is_local", "plan_splits", "read_rows", "read_split"]
 
+_USUAL_COMPRESSION = 4
+
 
 @dataclass(frozen=True)
 class Split:
+    """A part of a file: bytes of text, or row groups of Parquet. With no `stop`, all of it.
+
+    Attributes:
+        size: The bytes of input, which for a compressed file are an estimate.
+        block_bytes: About how much input makes one block of rows.
+    """
+
     file: str
     layout: Layout
-    start: int
     size: int
+    block_bytes: int
+    start: int = 0
+    stop: int | None = None
 
 
 def plan_splits(
     path: str, settings: InputSettings, *, need_labels: bool, split_bytes: int
 ) -> list[Split]:
+    """Cut a local file, folder or glob into splits of about `split_bytes`, in input order."""
+    path = os.fspath(path)
+    _refuse_spark_input(path, settings)
+    if _is_stream(path):
+        raise InputError(f"{path} can be read only once; save it to a file first")
+    files = [os.path.abspath(file) for file in list_files(path)]
+    layouts = {}
+    for file, companion in pair_files(files, os.path.exists, need_labels).items():
+        with reading.naming(file):
+            layouts[file] = replace(_describe(file, settings, need_labels), companion=companion)
+            if layouts[file].format == "npz" and need_labels and companion is None:
+                raise InputError(reading.NO_LABEL_FILE)
     splits = []
-    for file in list_files(path):
-        with open(file, "rb") as stream:
-            layout = recognise(file, stream.read(1 << 16), settings, need_labels)
-        size = os.path.getsize(file)
-        for start in range(0, size, split_bytes):
-            splits.append(
-                Split(os.path.abspath(file), layout, start, min(split_bytes, size - start))
-            )
+    for file, layout in agree(layouts).items():
+        with reading.naming(file):
+            splits += _cut(file, layout, max(split_bytes, 1))
+    if not splits:
+        raise InputError(f"{path} is empty: it has no rows")
     return splits
 
 
 def read_split(split: Split) -> Iterator[Rows | Receipt]:
-    receipt = Receipt(split.file, split.start)
-    with open(split.file, "rb") as stream:
-        if split.start:
-            stream.seek(split.start - 1)
-            stream.readline()
+    """Blocks of rows, then one receipt. Bad input ends the split and is told on the receipt."""
+    receipt, layout = Receipt(split.file, split.start), split.layout
+    with reading.recording(receipt):
+        if layout.format == "parquet":
+            from plt_spark.data.parquet import read_parquet
+
+            groups = range(split.start, split.stop or 0)
+            yield from read_parquet(split.file, groups, layout, receipt, split.block_bytes)
+        elif layout.format == "npz":
+            skip = layout.skip_bad_rows
+            yield from read_npz(split.file, layout.companion, receipt, split.block_bytes, skip=skip)
         else:
-            receipt.lines = split.layout.preamble
-            for _ in range(receipt.lines):
-                stream.readline()
-        for chunk in streams.read_chunks(stream, 8 << 20, split.start + split.size - stream.tell()):
-            parsed = parse_libsvm(chunk.removeprefix(codecs.BOM_UTF8), split.layout)
-            for line in sorted(parsed.faults):
-                receipt.reject(line + 1, parsed.faults[line], "", skip=False)
-            if receipt.problem:
-                break
-            receipt.lines += parsed.lines
-            receipt.rows += len(parsed.rows)
-            yield parsed.rows
+            yield from reading.read_text(_chunks(split, receipt), layout, receipt)
     yield receipt
 
 
@@ -71,12 +93,93 @@ def read_rows(
     need_labels: bool,
     on_skipped: Callable[[SkippedRow], None] | None = None,
 ) -> Iterator[Rows]:
+    """Stream the rows of local files, or of stdin for "-", in order. Raises InputError."""
     receipts = []
-    for split in plan_splits(path, settings, need_labels=need_labels, split_bytes=1 << 60):
-        for item in read_split(split):
-            if isinstance(item, Rows):
-                yield item
-            else:
-                item.raise_problem()
-                receipts.append(item)
-    settle(receipts)
+    for item in _items(os.fspath(path), settings, need_labels):
+        if isinstance(item, Rows):
+            yield item
+        else:
+            item.raise_problem()
+            receipts.append(item)
+    for row in settle(receipts):
+        if on_skipped is not None:
+            on_skipped(row)
+
+
+def _items(path: str, settings: InputSettings, need_labels: bool) -> Iterator[Rows | Receipt]:
+    _refuse_spark_input(path, settings)
+    if path == "-":
+        yield from reading.read_stream("stdin", sys.stdin.buffer, settings, need_labels=need_labels)
+    elif _is_stream(path):
+        with open(path, "rb") as stream:
+            yield from reading.read_stream(path, stream, settings, need_labels=need_labels)
+    else:
+        for split in plan_splits(path, settings, need_labels=need_labels, split_bytes=sys.maxsize):
+            yield from read_split(split)
+
+
+def _is_stream(path: str) -> bool:
+    return path == "-" or (
+        os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+    )
+
+
+def _refuse_spark_input(path: str, settings: InputSettings) -> None:
+    if settings.filter:
+        raise SettingsError("input.filter is a Spark SQL predicate, so it needs the Spark engine")
+    if settings.format in TABLE_FORMATS:
+        raise SettingsError(f"input.format={settings.format} needs the Spark engine")
+    if not is_local(path):
+        raise InputError(f"{path} is not a local path, so it needs the Spark engine")
+
+
+def _describe(file: str, settings: InputSettings, need_labels: bool) -> Layout:
+    with open(file, "rb") as stream:
+        layout, _ = recognise(file, stream, settings, need_labels)
+    if layout.format != "parquet":
+        return layout
+    from plt_spark.data.parquet import describe_parquet
+
+    return describe_parquet(file, layout, settings)
+
+
+def _cut(file: str, layout: Layout, split_bytes: int) -> list[Split]:
+    size = os.path.getsize(file)
+    whole = Split(file, layout, size, min(split_bytes, reading.BLOCK_BYTES))
+    if layout.format == EMPTY:
+        return []
+    if layout.format == "parquet":
+        from plt_spark.data.parquet import group_runs
+
+        runs = group_runs(file, split_bytes)
+        return [replace(whole, start=start, stop=stop, size=n) for start, stop, n in runs]
+    with open(file, "rb") as stream:
+        if streams.is_compressed(stream.read(10)):
+            return [replace(whole, size=size * _USUAL_COMPRESSION)]
+        if layout.format == "npz" or layout.transcode:
+            return [whole]
+        stream.seek(0)
+        first = reading.skip_preamble(stream, layout, Receipt(file))
+        cuts = list(range(first + split_bytes, size, split_bytes))
+        if cuts and layout.format in DELIMITED:
+            ends = accumulate(map(len, reading.row_chunks(stream, layout, whole.block_bytes)))
+            spaced = {end // split_bytes: first + end for end in reversed(list(ends))}
+            cuts = sorted(cut for step, cut in spaced.items() if step and cut < size)
+    return [replace(whole, start=a, stop=b, size=b - a) for a, b in pairwise([0, *cuts, size])]
+
+
+def _chunks(split: Split, receipt: Receipt) -> Iterator[bytes]:
+    layout = split.layout
+    with open(split.file, "rb") as file:
+        if split.stop is None:
+            stream = streams.transcoded(streams.decompressed(file), layout.transcode)
+            reading.skip_preamble(stream, layout, receipt)
+            yield from reading.row_chunks(stream, layout, split.block_bytes)
+            return
+        if split.start:
+            file.seek(split.start - 1)
+            if len(file.readline(MAX_ROW_BYTES + 1)) > MAX_ROW_BYTES:
+                return  # the split in which that line starts reports it
+        else:
+            reading.skip_preamble(file, layout, receipt)
+        yield from reading.row_chunks(file, layout, split.block_bytes, split.stop - file.tell())

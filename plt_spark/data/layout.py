@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import pyarrow as pa
+
+from plt_spark.core.sparse import Array
 from plt_spark.data.checks import Faults
 from plt_spark.data.rows import Rows
 
@@ -49,8 +52,9 @@ class Layout:
         transcode: The encoding of a file that cannot be cut at the byte for a line feed.
         utf8: Whether the file is known to be UTF-8, so that other bytes are an error.
         preamble: The number of lines before the first row.
-        cells: The name of each cell of a CSV row.
-        quoted: Whether a quote at the start of a cell quotes it.
+        cells: The name of each cell of a CSV row, or the usual keys of a JSON row.
+        schema: The types to which the values of JSON Lines are read.
+        label_cells: A sample of the cells that hold several labels in one string.
         partition: The names and values that hive-style folders give to every row of the file.
         companion: The file of labels that goes with an .npz file of features.
     """
@@ -63,7 +67,8 @@ class Layout:
     columns: Columns = Columns()
     cells: tuple[str, ...] = ()
     delimiter: str = ","
-    quoted: bool = True
+    schema: pa.Schema | None = None
+    label_cells: tuple[str, ...] = ()
     partition: tuple[tuple[str, str | None], ...] = ()
     companion: str | None = None
     need_labels: bool = False
@@ -76,9 +81,17 @@ class Layout:
 
 @dataclass
 class Parsed:
-    """The good rows of a chunk, its number of lines, and its faults by line, counted from 0."""
+    """What a parser found in a chunk. Lines count from 0.
+
+    Attributes:
+        rows: The rows, of which those in `bad_rows` are still to be taken out.
+        row_lines: The line on which each row starts.
+        bad_lines: The faults of lines that gave no row.
+    """
 
     rows: Rows
+    row_lines: Array
     lines: int
-    faults: Faults = field(default_factory=dict)
+    bad_rows: Faults = field(default_factory=dict)
+    bad_lines: Faults = field(default_factory=dict)
     blanks: int = 0

@@ -54,9 +54,8 @@ def parse_libsvm(chunk: bytes, layout: Layout) -> Parsed:
     items = to_arrow(labels[: label_indptr[rows]].copy())
     lists = checks.clean_labels(label_indptr[: rows + 1].copy(), items, late)
     faults = {line: _cause(chunk, code, at, layout) for line, code, at in errors[:failed].tolist()}
-    faults.update({int(row_lines[row]): cause for row, cause in late.items()})
-    good = checks.without(Rows(features=x, labels=lists, width=width), late)
-    return Parsed(good, most - 1, faults, blanks)
+    parsed = Rows(features=x, labels=lists, width=width)
+    return Parsed(parsed, row_lines[:rows], most - 1, late, faults, blanks)
 
 
 def _cause(chunk: bytes, code: int, at: int, layout: Layout) -> str:
@@ -93,7 +92,7 @@ def _is_blank(byte: int) -> bool:
 
 @inline
 def _ends_row(byte: int) -> bool:
-    return byte == _NEWLINE or byte == _HASH
+    return (byte == _NEWLINE) | (byte == _HASH)
 
 
 @kernel
@@ -103,7 +102,7 @@ def _skip_blanks(data: Array, i: int) -> int:
     return i
 
 
-@kernel
+@inline
 def _read_number(data: Array, i: int) -> tuple[float, int]:
     """A decimal number and where it ends, or -1 for its end if there is none."""
     negative = _at(data, i) == _MINUS

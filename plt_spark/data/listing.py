@@ -21,12 +21,17 @@ def is_local(path: str) -> bool:
     return not (path.startswith(TABLE_PREFIX) or re.match(r"(?!file:)[A-Za-z][\w+.-]+:/", path))
 
 
-def list_files(path: str) -> list[str]:
-    """The data files of a local file, folder or glob, with `part-2` before `part-10`."""
+def local_path(path: str) -> str:
+    """A local path or `file:` URI as the operating system takes it."""
     if path.startswith("file:"):
         path = re.sub(r"^file:(//(localhost)?(?=/))?", "", path)
         path = path if os.path.exists(path) else unquote(path)
-    path = os.path.expanduser(path)
+    return os.path.expanduser(path)
+
+
+def list_files(path: str) -> list[str]:
+    """The data files of a local file, folder or glob, with `part-2` before `part-10`."""
+    path = local_path(path)
     if os.path.exists(path):
         matches = [path]
     else:
@@ -36,7 +41,7 @@ def list_files(path: str) -> list[str]:
         raise InputError(f"{path}: no such file or folder")
     files = sorted({file for match in matches for file in _walk(match)}, key=natural_order)
     folders = {Path(name).resolve().parent for name in files}
-    for folder in {above for folder in folders for above in (folder, *folder.parents)}:
+    for folder in sorted({above for one in folders for above in (one, *one.parents)}):
         _refuse_table(folder, files)
     if not files:
         raise InputError(f"{path} is empty: it has no data files")

@@ -1,0 +1,100 @@
+"""Rows from the Arrow batches that Spark hands to a task: columns, lines or whole files."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import replace
+from io import BytesIO
+from itertools import pairwise
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from plt_spark.data import arrays, reading
+from plt_spark.data.layout import Layout
+from plt_spark.data.libsvm import find_header
+from plt_spark.data.receipts import Receipt
+from plt_spark.data.rows import Rows
+from plt_spark.data.tables import batch_rows
+from plt_spark.settings import InputSettings
+
+FILE, START, ROW = "plt_spark_file", "plt_spark_start", "plt_spark_row"
+CONTENT, COMPANION = "plt_spark_content", "plt_spark_companion"
+
+Batches = Iterator[pa.RecordBatch]
+
+
+def decode_table(name: str, layout: Layout, batches: Batches) -> Iterator[Rows | Receipt]:
+    """Columns. Rows are numbered within their file if it is known, else within the table."""
+    receipts: dict[tuple[str, int], Receipt] = {}
+    for file, start, batch in _runs(batches):
+        receipt = receipts.setdefault((file, start), Receipt(unquote(file) or name, start, "row"))
+        numbers = arrays.to_numpy(batch[ROW], np.int64) if file else np.arange(len(batch))
+        with reading.recording(receipt):
+            skip = layout.skip_bad_rows
+            rows = batch_rows(batch, layout.columns, receipt, numbers + 1, skip=skip)
+        if receipt.problem:
+            break
+        receipt.lines += 0 if file else len(batch)
+        if len(rows):
+            yield rows
+    yield from receipts.values()
+
+
+def decode_lines(layouts: dict[str, Layout], batches: Batches) -> Iterator[Rows | Receipt]:
+    """Lines. A file that the driver did not sample is taken to be like the first one."""
+    usual = replace(next(iter(layouts.values())), header=None, preamble=0)
+    receipts: dict[tuple[str, int], Receipt] = {}
+    layouts = dict(layouts)
+    for file, start, batch in _runs(batches):
+        content = arrays.string_bytes(
+            batch[CONTENT].cast(pa.large_binary()).view(pa.large_string())
+        )
+        chunk = content[1].tobytes()
+        stream = BytesIO(chunk)
+        is_first = start == 0 and (file, start) not in receipts
+        receipt = receipts.setdefault((file, start), Receipt(unquote(file), start))
+        if is_first and layouts.get(file, usual).format == "libsvm":
+            header = find_header(chunk.removeprefix(codecs.BOM_UTF8))
+            preamble = header.line if header else 0
+            layouts[file] = replace(layouts.get(file, usual), header=header, preamble=preamble)
+            reading.skip_preamble(stream, layouts[file], receipt)
+        if receipt.problem:
+            continue  # the task's other splits must still count their lines
+        layout = layouts.get(file, usual)
+        with reading.recording(receipt):
+            chunks = reading.row_chunks(stream, layout, reading.BLOCK_BYTES)
+            yield from reading.read_text(chunks, layout, receipt)
+    yield from receipts.values()
+
+
+def decode_files(
+    settings: InputSettings, need_labels: bool, batches: Batches
+) -> Iterator[Rows | Receipt]:
+    """Whole files, one in each cell."""
+    for batch in batches:
+        for row, file in enumerate(batch[FILE].to_pylist()):
+            labels = batch[COMPANION][row].as_py() if COMPANION in batch.schema.names else None
+            yield from reading.read_stream(
+                unquote(file),
+                pa.BufferReader(batch[CONTENT][row].as_buffer()),
+                settings,
+                need_labels=need_labels,
+                companion=None if labels is None else BytesIO(labels),
+            )
+
+
+def _runs(batches: Batches) -> Iterator[tuple[str, int, pa.RecordBatch]]:
+    """The batches, cut wherever the file or the split of it changes."""
+    for batch in filter(len, batches):
+        starts = arrays.to_numpy(batch[START], np.int64)
+        changes = starts[1:] != starts[:-1]
+        files = batch[FILE] if FILE in batch.schema.names else None
+        if files is not None:
+            changes |= arrays.to_mask(pc.not_equal(files[1:], files[:-1]))
+        for first, stop in pairwise([0, *(np.flatnonzero(changes) + 1).tolist(), len(batch)]):
+            file = "" if files is None else files[first].as_py()
+            yield file, int(starts[first]), batch.slice(first, stop - first)

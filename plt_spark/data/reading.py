@@ -1,0 +1,145 @@
+"""From a file's content to blocks of rows, with every fault written on its receipt."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+
+from plt_spark.data import streams
+from plt_spark.data.checks import without
+from plt_spark.data.delimited import parse_delimited, whole_records
+from plt_spark.data.jsonl import parse_jsonl
+from plt_spark.data.layout import Layout, Parsed
+from plt_spark.data.libsvm import parse_libsvm
+from plt_spark.data.npz import read_npz
+from plt_spark.data.receipts import Receipt
+from plt_spark.data.recognise import DELIMITED, EMPTY, agree, recognise
+from plt_spark.data.rows import Rows
+from plt_spark.data.textlines import parse_annif, parse_fasttext, parse_lines
+from plt_spark.errors import InputError
+from plt_spark.settings import InputSettings
+
+BLOCK_BYTES = 8 << 20
+NO_LABEL_FILE = "found no matrix of labels; name the pair like X.npz and Y.npz, and give the X file"
+
+_PARSERS: dict[str, Callable[[bytes, Layout], Parsed]] = {
+    "libsvm": parse_libsvm,
+    "jsonl": parse_jsonl,
+    "csv": parse_delimited,
+    "tsv": parse_delimited,
+    "fasttext": parse_fasttext,
+    "annif": parse_annif,
+    "lines": parse_lines,
+}
+
+
+@contextmanager
+def recording(receipt: Receipt) -> Iterator[None]:
+    """Turn an error that ends the reading into the receipt's problem."""
+    try:
+        yield
+    except streams.RowTooLong as error:
+        receipt.problem = (receipt.lines + 1, str(error))
+    except InputError as error:
+        receipt.problem = (0, str(error))
+    except UnicodeError as error:
+        receipt.problem = (0, f"cannot decode the text ({error}); check input.encoding")
+    except streams.READ_ERRORS as error:
+        receipt.problem = (0, f"cannot be read: {getattr(error, 'strerror', None) or error}")
+
+
+@contextmanager
+def naming(file: str) -> Iterator[None]:
+    """Raise any error of reading as an InputError that names the file."""
+    receipt = Receipt(file)
+    with recording(receipt):
+        yield
+    receipt.raise_problem()
+
+
+def skip_preamble(stream: IO[bytes], layout: Layout, receipt: Receipt) -> int:
+    """Pass the titles and the header at a file's start. Returns their bytes."""
+    receipt.lines = layout.preamble
+    if layout.header:
+        receipt.header = (layout.header.line, layout.header.rows)
+    return sum(len(stream.readline()) for _ in range(layout.preamble))
+
+
+def row_chunks(
+    stream: IO[bytes], layout: Layout, block_bytes: int, limit: int | None = None
+) -> Iterator[bytes]:
+    """Chunks of the stream that hold whole rows."""
+    chunks = streams.read_chunks(stream, block_bytes, limit)
+    return whole_records(chunks, layout.delimiter) if layout.format in DELIMITED else chunks
+
+
+def read_text(chunks: Iterator[bytes], layout: Layout, receipt: Receipt) -> Iterator[Rows]:
+    """The rows of these chunks, up to the first problem."""
+    for chunk in chunks:
+        rows = parse_chunk(chunk, layout, receipt)
+        if receipt.problem:
+            return
+        if len(rows):
+            yield rows
+
+
+def parse_chunk(chunk: bytes, layout: Layout, receipt: Receipt) -> Rows:
+    """The good rows of the next chunk of a split."""
+    chunk = chunk.removeprefix(codecs.BOM_UTF8)
+    undecoded: dict[int, str] = {}
+    if layout.format != "libsvm":
+        chunk, undecoded = streams.as_utf8(chunk, layout.utf8)
+    parsed = _PARSERS[layout.format](chunk, layout)
+    starts = np.union1d(parsed.row_lines, list(parsed.bad_lines)) if undecoded else np.empty(0)
+    for line, cause in undecoded.items():
+        first = int(starts[starts <= line].max(initial=-1))
+        if first >= 0 and first not in parsed.bad_lines:
+            parsed.bad_rows[int(np.searchsorted(parsed.row_lines, first))] = cause
+    faults = {int(parsed.row_lines[row]): cause for row, cause in parsed.bad_rows.items()}
+    faults |= parsed.bad_lines
+    texts = chunk.split(b"\n") if faults else []
+    for line in sorted(faults):
+        text = texts[line].decode(errors="replace").rstrip("\r")
+        receipt.reject(line + 1, faults[line], text, skip=layout.skip_bad_rows)
+    rows = without(parsed.rows, parsed.bad_rows)
+    receipt.lines += parsed.lines
+    receipt.rows += len(rows)
+    receipt.blanks += parsed.blanks
+    return rows
+
+
+def read_stream(
+    name: str,
+    stream: IO[bytes],
+    settings: InputSettings,
+    *,
+    need_labels: bool,
+    companion: IO[bytes] | None = None,
+) -> Iterator[Rows | Receipt]:
+    """Recognise and read a whole file that can be read only once, such as a pipe."""
+    receipt = Receipt(name)
+    with recording(receipt):
+        layout, stream = recognise(name, stream, settings, need_labels)
+        if layout.format == "npz":
+            if need_labels and companion is None:
+                raise InputError(NO_LABEL_FILE)
+            features = io.BytesIO(stream.read())
+            yield from read_npz(
+                features, companion, receipt, BLOCK_BYTES, skip=layout.skip_bad_rows
+            )
+        elif layout.format == "parquet":
+            from plt_spark.data.parquet import describe_parquet, read_parquet
+
+            content = io.BytesIO(stream.read())
+            layout = agree({"Parquet": describe_parquet(content, layout, settings)})["Parquet"]
+            yield from read_parquet(content, None, layout, receipt, BLOCK_BYTES)
+        elif layout.format != EMPTY:
+            layout = agree({"header": layout})["header"]
+            skip_preamble(stream, layout, receipt)
+            yield from read_text(row_chunks(stream, layout, BLOCK_BYTES), layout, receipt)
+    yield receipt
