@@ -28,11 +28,13 @@ Batches = Iterator[pa.RecordBatch]
 
 
 def decode_table(name: str, layout: Layout, batches: Batches) -> Iterator[Rows | Receipt]:
-    """Columns. Rows are numbered within their file if it is known, else within the table."""
+    """The layout's columns, in order. Rows are numbered within their file, if it is known."""
+    names = layout.columns.names
     receipts: dict[tuple[str, int], Receipt] = {}
     for file, start, batch in _runs(batches):
         receipt = receipts.setdefault((file, start), Receipt(unquote(file) or name, start, "row"))
         numbers = arrays.to_numpy(batch[ROW], np.int64) if file else np.arange(len(batch))
+        batch = pa.RecordBatch.from_arrays(batch.columns[: len(names)], names)
         with reading.recording(receipt):
             skip = layout.skip_bad_rows
             rows = batch_rows(batch, layout.columns, receipt, numbers + 1, skip=skip)

@@ -9,7 +9,7 @@ import re
 
 import numpy as np
 
-from plt_spark.core.jit import inline, kernel
+from plt_spark.core.jit import kernel
 from plt_spark.core.sparse import Array, Csr
 from plt_spark.data import checks
 from plt_spark.data.arrays import to_arrow
@@ -75,22 +75,22 @@ def _cause(chunk: bytes, code: int, at: int, layout: Layout) -> str:
     return f"malformed feature {token!r}: expected index:value"
 
 
-@inline
+@kernel
 def _at(data: Array, i: int) -> int:
     return np.int64(data[np.uint64(i)])  # type: ignore[return-value]
 
 
-@inline
+@kernel
 def _is_digit(byte: int) -> bool:
     return _ZERO <= byte <= _ZERO + 9
 
 
-@inline
+@kernel
 def _is_blank(byte: int) -> bool:
     return byte == _SPACE or byte == 9 or byte == 13
 
 
-@inline
+@kernel
 def _ends_row(byte: int) -> bool:
     return (byte == _NEWLINE) | (byte == _HASH)
 
@@ -102,7 +102,7 @@ def _skip_blanks(data: Array, i: int) -> int:
     return i
 
 
-@inline
+@kernel
 def _read_number(data: Array, i: int) -> tuple[float, int]:
     """A decimal number and where it ends, or -1 for its end if there is none."""
     negative = _at(data, i) == _MINUS

@@ -122,7 +122,7 @@ def _describe_text(name: str, head: bytes, layout: Layout, settings: InputSettin
     lines = [line for line in head.decode().split("\n") if line.strip()]
     if not lines and settings.format == "auto":
         return replace(layout, format=EMPTY)
-    if head.count(b"\0") > len(head) // 100:
+    if head.count(b"\0") > len(head) // 1000 + 1:
         raise InputError("this is neither text nor Parquet; if it is text, set input.encoding")
     suffix = _suffix(name)
     kind = settings.format if settings.format != "auto" else _line_format(lines, head, suffix)

@@ -43,6 +43,8 @@ def read_taxonomy(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
         edges[child, parent or ""] = None
     if not edges:
         raise InputError(f"{path} is empty: it has no rows of child and parent")
+    if not any(parent for _, parent in edges):
+        raise InputError(f"{path} names no parent; put a tab or a comma between child and parent")
     return list(edges)
 
 

@@ -33,6 +33,7 @@ _UNSPACED_RANGES = (
     (0xF900, 0xFAFF),
     (0x20000, 0x3FFFF),
 )
+_HIGH_BITS = np.uint64(0x8080808080808080)
 _SEED, _PRIME = np.uint64(0xCBF29CE484222325), np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -119,10 +120,14 @@ def _decode(data: Array, i: int, stop: int) -> tuple[int, int]:
 def _survey(indptr: Array, data: Array, table: Array) -> tuple[Array, Array]:
     in_context = np.zeros(len(indptr) - 1, np.bool_)
     unknown, found = np.empty(len(data), np.int32), 0
+    eights = data[: len(data) & ~7].view(np.uint64)
     for row in range(len(in_context)):
         i, stop = indptr[row], indptr[row + 1]
         while i < stop:
-            if data[np.uint64(i)] < 128:
+            if i >> 3 < len(eights) and not eights[i >> 3] & _HIGH_BITS:
+                i = (i | 7) + 1
+                continue
+            if data[i] < 128:
                 i += 1
                 continue
             point, i = _decode(data, i, stop)
@@ -190,6 +195,13 @@ def _split_words(data: Array, table: Array, points: Array, words: Array, joined:
             size += 1
             entry >>= 21
         last = kind
+        while kind == _LETTER and i < len(data) and data[np.uint64(i)] < 128:  # the common case
+            entry = table[data[np.uint64(i)]]
+            if entry & _KIND != _LETTER:
+                break
+            points[np.uint64(size)] = entry >> 4
+            state = _absorb(state, entry >> 4)
+            size, i = size + 1, i + 1
     return size, count
 
 

@@ -101,11 +101,13 @@ def _table_source(
         sample = frame.select(_column(columns.labels)).limit(SAMPLE_CELLS).collect()
         layout = replace(layout, label_cells=tuple(row[0] for row in sample if row[0]))
     selected = [
-        F.unwrap_udt(_column(column)).alias(column)
+        F.unwrap_udt(_column(column))
         if isinstance(types[column], T.UserDefinedType)
         else _column(column)
         for column in columns.names
     ]
+    # mapInArrow fails on a dot or a backtick in a name, so columns travel by position.
+    selected = [column.alias(f"column_{i}") for i, column in enumerate(selected)]
     place = [F.spark_partition_id().cast("long").alias(START)]
     if files:
         place = [*_place(), F.col("_metadata.row_index").alias(ROW)]
