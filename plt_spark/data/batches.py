@@ -68,7 +68,7 @@ def decode_lines(layouts: dict[str, Layout], batches: Batches) -> Iterator[Rows 
             continue  # the task's other splits must still count their lines
         layout = layouts.get(file, usual)
         with reading.recording(receipt):
-            chunks = reading.row_chunks(stream, layout, reading.BLOCK_BYTES)
+            chunks = reading.row_chunks(stream, layout, reading.BLOCK_BYTES, len(chunk))
             yield from reading.read_text(chunks, layout, receipt)
     yield from receipts.values()
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
@@ -18,7 +19,7 @@ from plt_spark.data.layout import Layout
 from plt_spark.data.listing import TABLE_FORMATS, is_local, list_files
 from plt_spark.data.npz import pair_files, read_npz
 from plt_spark.data.receipts import Receipt, SkippedRow, settle
-from plt_spark.data.recognise import DELIMITED, EMPTY, agree, recognise
+from plt_spark.data.recognise import DELIMITED, EMPTY, HEAD_BYTES, agree, recognise
 from plt_spark.data.rows import Rows
 from plt_spark.errors import InputError, SettingsError
 from plt_spark.settings import InputSettings
@@ -158,14 +159,25 @@ def _cut(file: str, layout: Layout, split_bytes: int) -> list[Split]:
             return [replace(whole, size=size * _USUAL_COMPRESSION)]
         if layout.format == "npz" or layout.transcode:
             return [whole]
+        if layout.format == "lines":  # blank lines at the end are no rows
+            size = stream.seek(max(size - HEAD_BYTES, 0)) + len(stream.read().rstrip())
         stream.seek(0)
         first = reading.skip_preamble(stream, layout, Receipt(file))
         cuts = list(range(first + split_bytes, size, split_bytes))
         if cuts and layout.format in DELIMITED:
-            ends = accumulate(map(len, reading.row_chunks(stream, layout, whole.block_bytes)))
-            spaced = {end // split_bytes: first + end for end in reversed(list(ends))}
-            cuts = sorted(cut for step, cut in spaced.items() if step and cut < size)
+            chunks = reading.row_chunks(stream, layout, whole.block_bytes)
+            cuts = [first + end for end in _record_ends(chunks, split_bytes) if first + end < size]
     return [replace(whole, start=a, stop=b, size=b - a) for a, b in pairwise([0, *cuts, size])]
+
+
+def _record_ends(chunks: Iterator[bytes], split_bytes: int) -> list[int]:
+    """The ends of some of the chunks, at least `split_bytes` apart."""
+    ends = [0]
+    with suppress(streams.RowTooLong):  # the last split reports it, with its line
+        for end in accumulate(map(len, chunks)):
+            if end - ends[-1] >= split_bytes:
+                ends.append(end)
+    return ends[1:]
 
 
 def _chunks(split: Split, receipt: Receipt) -> Iterator[bytes]:

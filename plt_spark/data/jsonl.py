@@ -54,7 +54,10 @@ def describe_jsonl(lines: list[str], layout: Layout, settings: InputSettings) ->
         with suppress(ValueError):
             objects.append(load_object(line))
     if not objects:
-        raise InputError("line 1 is not JSON Lines: expected one whole JSON object on each line")
+        raise InputError(
+            "this is not JSON Lines, which has one whole JSON object on each line; "
+            "`jq -c '.[]'` converts a JSON array"
+        )
     keys = Counter(key for record in objects for key in record)
     spellings = {plain_name(key): key for key, _ in reversed(keys.most_common())}
     names = [key for key in keys if spellings[plain_name(key)] == key]

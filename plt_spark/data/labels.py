@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
@@ -95,9 +96,18 @@ def label_lists(column: pa.Array, columns: Columns, faults: Faults) -> pa.Array:
 
 def text_label_lists(indptr: Array, items: pa.Array, faults: Faults) -> pa.Array:
     """Lists of these strings without the spaces round them, and without the empty ones."""
-    items = pc.utf8_trim_whitespace(items)
+    items = _composed(pc.utf8_trim_whitespace(items))
     filled = arrays.to_numpy(pc.binary_length(items), np.int64) > 0
     return clean_labels(*arrays.keep_items(indptr, items, filled), faults)
+
+
+def _composed(items: pa.Array) -> pa.Array:
+    """In NFC, so that an accent stored as a character of its own does not make a second label."""
+    if arrays.to_mask(pc.string_is_ascii(items)).all():
+        return items
+    coded = items.dictionary_encode()
+    distinct = (unicodedata.normalize("NFC", label) for label in coded.dictionary.to_pylist())
+    return arrays.string_array(distinct).take(coded.indices)
 
 
 def _whole_numbers(indptr: Array, items: pa.Array, faults: Faults) -> pa.Array:

@@ -75,7 +75,20 @@ def row_chunks(
 ) -> Iterator[bytes]:
     """Chunks of the stream that hold whole rows."""
     chunks = streams.read_chunks(stream, block_bytes, limit)
+    if layout.format == "lines" and limit is None:
+        return _without_blank_end(chunks)
     return whole_records(chunks, layout.delimiter) if layout.format in DELIMITED else chunks
+
+
+def _without_blank_end(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    blank = b""
+    for chunk in chunks:
+        filled = len(chunk.rstrip())
+        end = chunk.index(b"\n", filled) + 1 if filled else 0
+        if end:
+            yield blank + chunk[:end]
+            blank = b""
+        blank += b"\n" * chunk.count(b"\n", end)
 
 
 def read_text(chunks: Iterator[bytes], layout: Layout, receipt: Receipt) -> Iterator[Rows]:

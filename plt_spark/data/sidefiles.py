@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import unicodedata
 from collections.abc import Iterator
 
 from plt_spark.data import streams
@@ -81,7 +82,7 @@ def _content(path: str) -> bytes:
     text, faults = streams.as_utf8(content.removeprefix(codecs.BOM_UTF8) + b"\n", known=False)
     if faults:
         raise InputError(f"{path}, line {min(faults) + 1}: the text is not valid UTF-8")
-    return text
+    return unicodedata.normalize("NFC", text.decode()).encode()
 
 
 def _delimiter(text: bytes) -> str:

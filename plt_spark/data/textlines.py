@@ -28,7 +28,7 @@ def filled_lines(lines: pa.Array) -> Array:
 
 
 def parse_lines(chunk: bytes, layout: Layout) -> Parsed:
-    """Every line is a row, a blank one too, so that predictions line up with the input."""
+    """A blank line is a row too, so that predictions line up with the input."""
     lines = pc.ascii_trim_whitespace(split_lines(chunk))
     return Parsed(Rows(text=lines), np.arange(len(lines)), len(lines))
 

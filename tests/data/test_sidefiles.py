@@ -15,6 +15,7 @@ NAMES = "007\tCafé, bar\nNA\tNamibia\n"
     "content",
     [
         NAMES,
+        NAMES.replace("é", "e\u0301"),
         NAMES.encode("utf-16"),
         NAMES.encode("cp1252"),
         "\ufeffOur labels\n\n Label \tNAME\n" + NAMES.replace("\n", " \r\n\r\n"),

@@ -36,6 +36,17 @@ def test_plain_lines_are_not_taken_for_another_format(read, line):
     assert read(f"{line}\nmore\n", need_labels=False) == [(line, None), ("more", None)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("split_bytes", [None, 1, 4])
+def test_blank_lines_are_rows_except_at_the_end(read, encoding, split_bytes):
+    rows = read("\na\n \n\nb\n\n  \n".encode(encoding), need_labels=False, split_bytes=split_bytes)
+    assert [text for text, _ in rows] == ["", "a", "", "", "b"]
+
+
+def test_accents_stored_apart_make_the_same_label(read):
+    assert read("__label__café __label__cafe\u0301 x") == [("x", ["café"])]
+
+
 def test_rows_with_no_text_or_no_labels(read):
     assert read("__label__a\nonly text\n") == [("", ["a"]), ("only text", [])]
     assert read("\t<u:a>\nb\t<u:b>\nonly text\t\n")[::2] == [("", ["<u:a>"]), ("only text", [])]

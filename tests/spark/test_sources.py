@@ -96,6 +96,7 @@ def test_catalog_table_with_a_filter(spark, frame):
         spark.sql("drop table sources_rows")
 
 
+@pytest.mark.spark35
 def test_partitioned_parquet_on_spark_and_with_no_jvm(spark, frame, mount, tmp_path):
     frame.write.partitionBy("day").parquet(f"{mount}/rows")
     assert read(spark, f"{mount}/rows", filter="day = 0") == ROWS[:1]
@@ -110,6 +111,7 @@ def test_bad_row_of_parquet_is_named(spark, mount):
         read(spark, f"{mount}/rows", filter="id > 0")
 
 
+@pytest.mark.spark35
 def test_lines_are_numbered_across_splits(spark, mount, tmp_path, small_splits):
     path, uri = tmp_path / "a b.txt", f"{mount}/a b.txt"
     lines = ["\ufeff100 9 100", *(f"{row} 1:1" for row in range(100))]
