@@ -56,7 +56,7 @@ class TextSettings(_Group):
 class TreeSettings(_Group):
     """The tree's shape, and the k-means that fills it."""
 
-    arity: int = Field(16, ge=2, le=256)
+    arity: int = Field(16, ge=2, le=64)
     max_leaves: int = Field(100, ge=2, le=MAX_CHILDREN)
     iterations: int = Field(8, ge=1)
     rounds: int = Field(2, ge=1)
@@ -102,8 +102,8 @@ class Settings(_Group):
     trees: int = Field(1, ge=1, le=16)
     normalize: bool = True
     feature_space: str | None = None
-    task_memory_mb: int = Field(768, ge=1, le=4096)
-    plan_cores: int = Field(4, ge=1, le=100_000)
+    task_memory_mb: int = Field(1024, ge=1, le=4096)
+    plan_cores: int = Field(2, ge=1, le=100_000)
     scratch: str | None = None
     threads: int | None = Field(None, ge=1)
     input: InputSettings = InputSettings()

@@ -14,7 +14,8 @@ import math
 
 import numpy as np
 
-from plt_spark.core.simd import LANES, aligned_zeros
+from plt_spark.core.jit import kernel
+from plt_spark.core.simd import LANES, aligned_zeros, at, load, store
 from plt_spark.core.solver import Problem, Targets, add_duals, ascend
 from plt_spark.core.sparse import Array, Csr, row_of_each
 
@@ -61,6 +62,14 @@ def propose(
     w -= z
     w *= RELAXATION
     m += w
+
+
+@kernel
+def add_proposal(summed: Array, place: Array, m: Array) -> None:
+    """summed[place[i]] += m[i]."""
+    for i in range(len(m)):
+        target = LANES * at(place, i)
+        store(summed, target, load(summed, target) + load(m, LANES * i))
 
 
 def consensus(summed: Array, rho: Array, holders: Array) -> Array:

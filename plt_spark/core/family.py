@@ -207,7 +207,9 @@ def _prune(
             weights = load(w, LANES * slot)
         else:
             step = at(cost, ~slot) * at(columns.value, position)
-            weights = load(a, LANES * ~slot) * choose(at(positive, ~slot), splat(step), splat(-step))
+            weights = load(a, LANES * ~slot) * choose(
+                at(positive, ~slot), splat(step), splat(-step)
+            )
         large = greater(absolute(weights), splat(prune))
         if size + LANES > len(node):
             room = 2 * size + len(columns.slot) + LANES

@@ -213,7 +213,9 @@ def top_k(
         begin_row(work)
         found = listed = 0
         for root in range(len(forest.leaves)):
-            found = _best_first(nodes, forest, ranking, root, beam, x, row, work, queues, keys, heap)
+            found = _best_first(
+                nodes, forest, ranking, root, beam, x, row, work, queues, keys, heap
+            )
             if len(forest.leaves) > 1:
                 for label in heap[:found]:
                     listed = _list_once(queues, listed, label)

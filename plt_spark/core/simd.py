@@ -196,9 +196,9 @@ def _shift_into_exponent(builder: Any, a: Any) -> Any:
 def _define_operator(python_operator: Any, instruction: str) -> None:
     apply = _on_values(_lanes, _lanes, _lanes)(lambda b, x, y: getattr(b, instruction)(x, y))
 
-    @overload(python_operator)
-    def _(a: Any, b: Any) -> Any:
-        return (lambda a, b: apply(a, b)) if a == _lanes and b == _lanes else None
+    overload(python_operator)(
+        lambda a, b: (lambda a, b: apply(a, b)) if a == _lanes and b == _lanes else None
+    )
 
 
 _define_operator(operator.add, "fadd")

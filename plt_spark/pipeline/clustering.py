@@ -1,0 +1,154 @@
+"""Hierarchical balanced k-means over the children of nodes that are too wide.
+
+A span whose embeddings fit a task is finished there. Larger ones split one level at a time, all
+in the same jobs: centroids from a sample, then rounds in which executors compute cosines and
+sums, and the driver, which never sees an embedding, assigns items in balance.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from plt_spark.core.hashing import derive_seed, uniform
+from plt_spark.core.kmeans import assign_balanced
+from plt_spark.core.shape import Shape, subdivide
+from plt_spark.core.sparse import Array, Lists, group_by, offsets
+from plt_spark.core.tree import Tree
+from plt_spark.pipeline.embedding import Embeddings, Job, embed, items_on_paths
+from plt_spark.pipeline.flow import Flow, group
+from plt_spark.tasks.clustering import (
+    Compare,
+    Finish,
+    MergeSums,
+    SeedCentroids,
+    Slots,
+    Span,
+    SumClusters,
+)
+
+_QUICK_SPAN = 12_000_000  # stored values that one task clusters faster than rounds of jobs would
+_SAMPLE = 3_000_000
+
+
+def split_wide_nodes(job: Job, tree: Tree, widest: int) -> Tree:
+    """Replace each family of more than `widest` nodes by a balanced subtree."""
+    wide = np.flatnonzero(tree.widths[1:] > widest)
+    if not len(wide):
+        return tree
+    options, labels = job.settings.tree, len(job.census.label_rows)
+    children = tree.children(wide)
+    item = tree.label[children.items]
+    item[item < 0] = labels + np.arange((item < 0).sum())
+    item_of_node = np.full(tree.nodes, -1, np.int32)
+    item_of_node[children.items] = item
+    items = max(labels, int(item.max()) + 1)
+    on_paths = items_on_paths(tree, item_of_node, labels)
+    embedded = embed(
+        job, on_paths, items, options.embedding_rows, options.embedding_features, "embed"
+    )
+    sizes = np.diff(children.indptr)
+    spans = [
+        Span(int(start), int(size), derive_seed(job.settings.seed, 2, node))
+        for node, start, size in zip(wide, children.indptr, sizes, strict=False)
+    ]
+    clustering = _Clustering(job, embedded, item)
+    ordered = Lists(children.indptr, children.items[clustering.run(spans)])
+    return subdivide(tree, wide, ordered, clustering.shape)
+
+
+class _Clustering:
+    def __init__(self, job: Job, embedded: Embeddings, item: Array) -> None:
+        self.shape = Shape(job.settings.tree.arity, job.settings.tree.max_leaves)
+        self._job, self._embedded, self._item = job, embedded, item
+        self._options = self.shape, job.census.features, job.settings.tree.iterations
+        self._origin = np.arange(len(item))  # where each slot's item was at first
+
+    def run(self, spans: list[Span]) -> Array:
+        """The slots' first positions, in clustered order."""
+        job, level = self._job, 0
+        fair = max(2 * self._sizes().sum() // job.settings.plan_cores, _QUICK_SPAN)
+        limit = min(job.task_values, fair)
+        while spans := [span for span in spans if self.shape.split(span.size)]:
+            before = offsets(self._sizes())
+            values = [before[span.start + span.size] - before[span.start] for span in spans]
+            large = [span for span, size in zip(spans, values, strict=True) if size > limit]
+            if not large:
+                self._finish(spans, np.array(values))
+                break
+            spans = sorted((set(spans) - set(large)) | set(self._split(large, level)))
+            level += 1
+        return self._origin
+
+    def _sizes(self) -> Array:
+        """What each slot's embedding costs a task, in stored values."""
+        return self._embedded.sizes[self._item[self._origin]] + 2
+
+    def _route(self, spans: list[Span], keys: Array, chosen: Array | None = None) -> Flow:
+        """The embeddings of the spans' slots, or of the `chosen` ones, addressed to `keys`."""
+        key = np.full(len(self._item), -1, np.int32)
+        for span, value in zip(spans, keys, strict=True):
+            key[span.start : span.start + span.size] = value
+        if chosen is not None:
+            key[~chosen] = -1
+        slots = Slots.of(self._item[self._origin], key, len(self._embedded.sizes))
+        return self._embedded.flow.map(slots)
+
+    def _finish(self, spans: list[Span], values: Array) -> None:
+        workers = max(self._job.engine.slots, self._job.settings.plan_cores)
+        room = min(self._job.task_values, max(values.sum() // (2 * workers), 200_000))
+        tasks: list[list[Span]] = []
+        keys, load = [], room + 1
+        for span, size in zip(spans, values, strict=True):
+            if load + size > room:
+                tasks.append([])
+                load = 0
+            tasks[-1].append(span)
+            keys.append(len(tasks) - 1)
+            load += size
+        flow = group(
+            [self._route(spans, np.array(keys))], len(tasks), Finish(tasks, *self._options)
+        )
+        before = self._origin.copy()
+        for c in self._job.engine.keep(flow, "cluster").cells("order"):
+            self._origin[c.arrays["slots"]] = before[c.arrays["source"]]
+
+    def _split(self, spans: list[Span], level: int) -> list[Span]:
+        """Split each span among its children, and return those."""
+        job, keys, width = self._job, np.arange(len(spans)), self._job.census.features
+        sizes = [self.shape.split(span.size) for span in spans]
+        sample = self._route(spans, keys, self._sample(spans))
+        flow = group([sample], len(spans), SeedCentroids(spans, *self._options))
+        pieces, cluster = self._route(spans, keys), np.zeros(len(self._item), np.int32)
+        for turn in range(job.settings.tree.rounds):
+            name = f"kmeans-{level}-{turn}"
+            centroids = {c.key: c.csr() for c in job.engine.keep(flow, name).cells("centroids")}
+            compared = job.engine.keep(pieces.map(Compare(centroids, width)), f"{name}-assign")
+            cosines = [
+                np.zeros((span.size, len(parts)), np.float32)
+                for span, parts in zip(spans, sizes, strict=True)
+            ]
+            for c in compared.cells("cosines"):
+                cosines[c.key][c.arrays["slots"] - spans[c.key].start] = c.arrays["cosines"]
+            cluster = cluster.copy()
+            for span, parts, own in zip(spans, sizes, cosines, strict=True):
+                cluster[span.start : span.start + span.size] = assign_balanced(own, parts)
+            sums = SumClusters(cluster.astype(np.int8), list(map(len, sizes)), width)
+            flow = group([pieces.map(sums)], len(spans), MergeSums(width))
+        children = []
+        for span, parts in zip(spans, sizes, strict=True):
+            own = slice(span.start, span.start + span.size)
+            members = group_by(cluster[own], len(parts))
+            self._origin[own] = self._origin[own][members.items]
+            children += [
+                Span(span.start + int(members.indptr[i]), size, derive_seed(span.seed, 3, i))
+                for i, size in enumerate(parts)
+            ]
+        return children
+
+    def _sample(self, spans: list[Span]) -> Array:
+        chosen, sizes = np.zeros(len(self._item), bool), self._sizes()
+        for span in spans:
+            own = slice(span.start, span.start + span.size)
+            share = min(_SAMPLE, 0.9 * self._job.task_values) / sizes[own].sum()
+            chosen[own] = uniform(np.arange(span.size), span.seed) < share
+        return chosen

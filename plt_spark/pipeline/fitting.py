@@ -1,0 +1,109 @@
+"""The stages that fit the nodes: light families whole, heavy ones in rounds over shards."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plt_spark.core.family import CERTAIN, Fit
+from plt_spark.core.hashing import derive_seed
+from plt_spark.core.regularization import default_prune, family_costs
+from plt_spark.core.sparse import Array
+from plt_spark.core.tree import Tree
+from plt_spark.pipeline.embedding import Job
+from plt_spark.pipeline.flow import Flow, Kept, group, stored
+from plt_spark.pipeline.plan import Plan, Sizes
+from plt_spark.store.folder import Folder, LocalFolder
+from plt_spark.store.manifest import Part
+from plt_spark.tasks.sharding import RouteToShards, Sharded
+from plt_spark.tasks.training import CountFamilies, FamilyRules, FitFamilies, RouteToFamilies
+from plt_spark.tasks.writing import WriteWeights
+
+_PART_WEIGHTS = 2_000_000
+
+
+class Fitted(NamedTuple):
+    intercepts: Array
+    parts: list[Part]
+    weights: int
+
+
+def measure(job: Job, tree: Tree) -> Sizes:
+    """Count each family's rows."""
+    census = job.census
+    sums = np.zeros((tree.nodes + 1, 2), np.int64)
+    for i, blocks in enumerate(census.blocks):
+        stage = job.engine.keep(blocks.map(CountFamilies(census.encoder, tree)), f"count-{i}")
+        for c in stage.cells("counts"):
+            sums[c.arrays["families"]] += c.arrays["sums"]
+    sums[tree.leaves + 1, 0] = census.label_rows
+    return Sizes(sums[:, 0], sums[:, 1], census.feature_rows)
+
+
+def fit_nodes(job: Job, tree: Tree, sizes: Sizes, plan: Plan, folder: Folder, run: str) -> Fitted:
+    """Fit every node, and write the weights table into the run's folder."""
+    engine, census, rules = job.engine, job.census, _rules(job, tree, sizes)
+    direct = folder if isinstance(folder, LocalFolder) and engine.tasks_can_write(folder) else None
+    write = WriteWeights(tree.tree_of.astype(np.int8), direct, f"{run}/weights")
+    stages = []
+    if plan.tasks:
+        route = RouteToFamilies(census.encoder, tree, plan.task)
+        batch = min(_PART_WEIGHTS, (job.settings.task_memory_mb << 20) // 256)
+        flow = group([b.map(route) for b in census.blocks], plan.tasks, FitFamilies(rules, batch))
+        stages.append(engine.keep(flow.map(write), "fit"))
+    if plan.units:
+        stages.append(engine.keep(_fit_heavy(job, tree, plan, rules).map(write), "fit-heavy"))
+    intercepts = np.full(tree.nodes, CERTAIN, np.float32)
+    parts: list[Part] = []
+    weights = 0
+    for stage in stages:
+        for c in stage.cells("intercepts"):
+            intercepts[c.arrays["nodes"]] = c.arrays["values"]
+        weights += sum(int(c.arrays["count"]) for c in stage.cells("written"))
+        if direct:
+            parts += [Part.model_validate_json(c.text()) for c in stage.cells("part")]
+        else:
+            parts += engine.write_parts(stage, write.table, folder, write.name)
+    return Fitted(intercepts, parts, weights)
+
+
+def _rules(job: Job, tree: Tree, sizes: Sizes) -> FamilyRules:
+    solver, families = job.settings.solver, np.flatnonzero(tree.widths)
+    hinge = solver.loss == "squared-hinge"
+    prune = default_prune(hinge) if solver.prune is None else solver.prune
+    seed = derive_seed(job.settings.seed, 3)
+    fit = Fit(hinge, 1.0, prune, solver.tolerance, solver.max_epochs, seed)
+    c = (
+        family_costs(tree, sizes.rows, hinge)
+        if solver.c is None
+        else np.full(tree.nodes + 1, solver.c)
+    )
+    described = tree.starts[families], tree.widths[families], c[families]
+    return FamilyRules(fit, families, *described, job.census.features, solver.max_weights)
+
+
+def _fit_heavy(job: Job, tree: Tree, plan: Plan, rules: FamilyRules) -> Flow:
+    """Run the rounds, and return the flow of the heavy families' weights."""
+    engine, task = job.engine, Sharded(rules, plan.units)
+    route = RouteToShards(job.census.encoder, tree, plan.units)
+    rows = [blocks.map(route) for blocks in job.census.blocks]
+    opened = engine.keep(group(rows, plan.shards, task.open_shard), "shards")
+    buckets = engine.keep(group([stored(opened, "up")], plan.buckets, task.open_bucket), "buckets")
+    flows = [stored(opened, "shard"), stored(buckets, "down")]
+    first = solved = engine.keep(group(flows, plan.shards, task.solve_shard), "round-1")
+    opened.drop()
+
+    def by_bucket(stage: Kept) -> list[Flow]:
+        return [stored(buckets, "bucket"), stored(stage, "up")]
+
+    for turn in range(2, plan.rounds + 1):
+        agreed = engine.keep(group(by_bucket(solved), plan.buckets, task.agree), f"agree-{turn}")
+        flows = [stored(first, "shard"), stored(solved, "state"), stored(agreed, "down")]
+        before = solved
+        solved = engine.keep(group(flows, plan.shards, task.solve_shard), f"round-{turn}")
+        agreed.drop()
+        if before is not first:
+            before.drop()
+    concluded = group(by_bucket(solved), plan.buckets, task.conclude)
+    return group([concluded], len(task.families()), task.join_family)

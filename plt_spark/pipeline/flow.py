@@ -1,0 +1,137 @@
+"""What a stage is made of, and what an engine must do to run one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from plt_spark.data.files import Split, plan_splits
+from plt_spark.data.receipts import Receipt, SkippedRow, settle
+from plt_spark.data.rows import Rows
+from plt_spark.model import Model
+from plt_spark.settings import InputSettings
+from plt_spark.store.folder import Folder
+from plt_spark.store.manifest import Part
+from plt_spark.tasks.cells import Cell, text_cell
+
+Step = Callable[[Cell], Iterable[Cell]]
+GroupTask = Callable[[int, list[Cell]], Iterable[Cell]]
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """Rows from `data`, each block of which `pack` turns into cells."""
+
+    data: Any  # a path, a DataFrame, or a list of Rows
+    settings: InputSettings
+    pack: Callable[[Rows], Iterable[Cell]]
+    block_bytes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The cells of `flows`, shuffled by their key in range(count) and passed to `task`."""
+
+    flows: Sequence[Flow]
+    count: int
+    task: GroupTask
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The cells of one kind that an earlier stage kept."""
+
+    stage: Kept
+    kind: str
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """Cells from an origin, through steps that run in the same task. Nothing runs until kept."""
+
+    origin: Input | Groups | Stored
+    steps: tuple[Step, ...] = ()
+
+    def map(self, step: Step) -> Flow:
+        return replace(self, steps=(*self.steps, step))
+
+
+def group(flows: Sequence[Flow], count: int, task: GroupTask) -> Flow:
+    return Flow(Groups(flows, count, task))
+
+
+def stored(stage: Kept, kind: str) -> Flow:
+    return Flow(Stored(stage, kind))
+
+
+class Kept(Protocol):
+    """A finished stage's output."""
+
+    def cells(self, kind: str) -> Iterator[Cell]:
+        """Bring the cells of one kind to the driver, in any order."""
+
+    def drop(self) -> None:
+        """Free the output. Only once every stage that reads it is kept."""
+
+
+class Engine(Protocol):
+    resumable: bool  # whether kept stages outlive the driver
+
+    @property
+    def slots(self) -> int:
+        """How many tasks run at once, as far as is known. The model never depends on it."""
+
+    def folder(self, location: str) -> Folder: ...
+
+    def with_scratch(self, scratch: Folder) -> Engine:
+        """This engine, keeping stages in `scratch` and reusing those that it already holds."""
+
+    def keep(self, flow: Flow, name: str, reusable: bool = True) -> Kept:
+        """Run a stage. A reusable one that an earlier attempt finished is not run again."""
+
+    def tasks_can_write(self, folder: Folder) -> bool:
+        """Whether tasks reach `folder` as a local path."""
+
+    def write_parts(
+        self, stage: Kept, to_table: Callable[[Cell], pa.Table], folder: Folder, name: str
+    ) -> list[Part]:
+        """Write a stage's "weights" cells to a folder that tasks cannot write to themselves."""
+
+    def share(self, model: Model) -> Callable[[], Model]:
+        """A function with which tasks get the driver's model, with its present decisions."""
+
+
+def apply(steps: Sequence[Step], cells: Iterable[Cell]) -> Iterator[Cell]:
+    """Run cells through steps, one cell at a time."""
+    if not steps:
+        yield from cells
+        return
+    for item in cells:
+        yield from apply(steps[1:], steps[0](item))
+
+
+def pack_all(
+    pack: Callable[[Rows], Iterable[Cell]], items: Iterable[Rows | Receipt]
+) -> Iterator[Cell]:
+    """What a reader yields, as cells."""
+    for item in items:
+        yield from pack(item) if isinstance(item, Rows) else [text_cell("receipt", item.to_json())]
+
+
+def splits_for(source: Input, slots: int) -> list[Split]:
+    """Splits of a local path, small enough to occupy every slot."""
+
+    def plan(size: int) -> list[Split]:
+        return plan_splits(source.data, source.settings, need_labels=True, split_bytes=size)
+
+    splits = plan(source.block_bytes)
+    even = max(sum(split.size for split in splits) // (2 * slots) + 1, 1 << 20)
+    return plan(even) if even < source.block_bytes else splits
+
+
+def settle_input(stage: Kept) -> list[SkippedRow]:
+    """Raise the first problem that reading met, or return the rows that it skipped."""
+    return settle(Receipt.from_json(c.text()) for c in stage.cells("receipt"))

@@ -1,0 +1,226 @@
+"""Packing families into tasks, and heavy ones into shards. Pure: sizes in, a plan out.
+
+Which families are heavy, and their shards, follow from the data and settings alone, because they
+shape the model. The packing of the others does not, so it may use the cluster's size.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from plt_spark.core.admm import default_rounds
+from plt_spark.core.simd import LANES
+from plt_spark.core.sparse import Array
+from plt_spark.core.tree import Tree
+from plt_spark.errors import SettingsError
+from plt_spark.settings import Settings
+from plt_spark.tasks.sharding import Unit
+
+# Cost is counted in stored values times lane groups; a core does about 30 million a second.
+_WORTH_SHARDING = 100_000_000
+_SMALLEST_TASK = 3_000_000
+_MOST_SHARDS = 4096
+_LINE = 4 * LANES  # bytes of one feature's or row's lanes
+
+
+class Sizes(NamedTuple):
+    """What the planner knows of the data."""
+
+    rows: Array  # of each family; family v + 1 has node v's positive rows, also for a leaf
+    stored: Array  # the values stored in those rows
+    feature_rows: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    task: Array  # int32 for each family; -1 if it is heavy, or needs no fitting
+    tasks: int
+    units: list[Unit]
+    rounds: int
+    largest_task_bytes: int
+    shuffle_bytes: int
+    weights: int
+
+    @property
+    def shards(self) -> int:
+        return sum(unit.shards for unit in self.units)
+
+    @property
+    def buckets(self) -> int:
+        return sum(unit.buckets for unit in self.units)
+
+    def summary(self) -> dict[str, Any]:
+        """What `--dry-run` shows. Sizes are estimates."""
+        return {
+            "tasks": self.tasks + self.shards,
+            "heavy_families": len({unit.family for unit in self.units}),
+            "shards": self.shards,
+            "rounds": self.rounds,
+            "largest_task_mb": round(self.largest_task_bytes / 2**20, 1),
+            "shuffle_mb": round(self.shuffle_bytes / 2**20, 1),
+            "estimated_weights": self.weights,
+            "estimated_model_mb": round(3 * self.weights / 2**20, 1),
+        }
+
+
+class _Memory:
+    """Estimates of a task's bytes."""
+
+    def __init__(self, feature_rows: Array) -> None:
+        counts, features = np.unique(feature_rows, return_counts=True)
+        total = max(int(feature_rows.sum()), 1)
+        self._draws = np.geomspace(1, 20 * total, 64)
+        self._distinct = -np.expm1(-np.outer(self._draws, counts / total)) @ features
+        self.fixed = 4 * len(feature_rows)
+
+    def features(self, stored: Any) -> Any:
+        """The distinct features among this many stored values, were they drawn at random."""
+        return np.interp(stored, self._draws, self._distinct)
+
+    @staticmethod
+    def sent(rows: Any, stored: Any) -> Any:
+        return 8 * stored + 48 * rows
+
+    def held(self, rows: Any, stored: Any) -> Any:
+        """Rows as they arrive and as they are joined, and the weights that they yield."""
+        return 2 * self.sent(rows, stored) + 32 * rows
+
+    def working(self, rows: Any, stored: Any) -> Any:
+        """One family's own copy of its rows, its duals, and its weights dense and pruned."""
+        return 8 * stored + (_LINE + 48) * rows + (_LINE + 96) * self.features(stored)
+
+    def shard(self, rows: Any, stored: Any) -> Any:
+        """A shard's rows at their peak, its duals, and five copies of its weights."""
+        return 36 * stored + (3 * _LINE + 64) * rows + 5 * _LINE * self.features(stored)
+
+
+def make_plan(tree: Tree, sizes: Sizes, settings: Settings, slots: int) -> Plan:
+    memory, widths = _Memory(sizes.feature_rows), tree.widths
+    budget = (settings.task_memory_mb << 20) - memory.fixed
+    fitted = widths > 0
+    fitted[0] = sizes.rows[0] > sizes.rows[1]  # else the roots are constants
+    groups = -(-widths // LANES)
+    cost = fitted * (sizes.stored + 8 * sizes.rows) * (groups + 0.5)
+    held = fitted * memory.held(sizes.rows, sizes.stored)
+    working = fitted * memory.working(sizes.rows, sizes.stored)
+    too_long = cost > max(cost.sum() / settings.plan_cores, _WORTH_SHARDING)
+    heavy = fitted & (sizes.rows > 1) & (too_long | (held + working > budget))
+    if budget <= 0 or ((held + working > budget) & ~heavy).any():
+        raise _too_small(settings, memory.fixed + (held + working)[~heavy].max(initial=0))
+
+    units, shard_bytes, exchanged = _shard(tree, sizes, heavy, cost, memory, budget, settings)
+    workers = max(slots, settings.plan_cores)
+    target = max(cost[~heavy].sum() / (2 * workers), _SMALLEST_TASK)
+    light = fitted & ~heavy
+    head = _bundle(tree, light, cost, target)
+    heads = np.flatnonzero(light & (head == np.arange(len(head))))
+    loads = np.bincount(head[light], cost[light], len(head))[heads]
+    packed, task_bytes = _pack(loads, held[heads], working[heads], target, budget)
+    task = np.full(len(head), -1, np.int32)
+    task[heads] = packed
+    rounds = settings.solver.rounds or default_rounds(max((u.shards for u in units), default=0))
+    sent = memory.sent(sizes.rows, sizes.stored)
+    per_node = memory.features(sizes.stored) * 1.3 / np.sqrt(np.maximum(widths, 1)) / 4
+    per_node = np.minimum(per_node, settings.solver.max_weights or np.inf)
+    return Plan(
+        task=np.where(light, task[head], -1).astype(np.int32),
+        tasks=len(task_bytes),
+        units=units,
+        rounds=rounds if units else 0,
+        largest_task_bytes=int(memory.fixed + max([shard_bytes, *task_bytes])),
+        shuffle_bytes=int(sent[heads].sum() + (sent * groups)[heavy].sum() + rounds * exchanged),
+        weights=int((per_node * widths)[fitted].sum()),
+    )
+
+
+def _bundle(tree: Tree, light: Array, cost: Array, target: float) -> Array:
+    """For each family, the top one of the small subtree that it travels with.
+
+    A subtree's rows are all among its top family's, so they are sent once.
+    """
+    total = np.where(light, cost, np.where(cost > 0, np.inf, 0))
+    for level in reversed(tree.levels):
+        np.add.at(total, tree.parent[level] + 1, total[level.start + 1 : level.stop + 1])
+    head = np.arange(tree.nodes + 1)
+    for level in tree.levels:
+        above, own = tree.parent[level] + 1, slice(level.start + 1, level.stop + 1)
+        head[own] = np.where(light[above] & (total[above] <= target), head[above], head[own])
+    return head
+
+
+def _pack(
+    loads: Array, held: Array, working: Array, target: float, budget: int
+) -> tuple[Array, list[float]]:
+    """Largest first, each into the least loaded task if that has room. Also each task's bytes."""
+    task = np.zeros(len(loads), np.int32)
+    wanted = min(len(loads), math.ceil(max(loads.sum() / target, 1.2 * held.sum() / budget)))
+    queue = [(0.0, i) for i in range(wanted)]
+    holds, works = [0.0] * wanted, [0.0] * wanted
+    for item in np.argsort(-loads, kind="stable"):
+        load, i = queue[0]
+        if holds[i] + held[item] + max(works[i], working[item]) <= budget:
+            heapq.heappop(queue)
+        else:
+            load, i = 0.0, len(holds)
+            holds.append(0.0)
+            works.append(0.0)
+        task[item], holds[i], works[i] = i, holds[i] + held[item], max(works[i], working[item])
+        heapq.heappush(queue, (load + loads[item], i))
+    return task, [a + b for a, b in zip(holds, works, strict=True)]
+
+
+def _shard(
+    tree: Tree,
+    sizes: Sizes,
+    heavy: Array,
+    cost: Array,
+    memory: _Memory,
+    budget: int,
+    settings: Settings,
+) -> tuple[list[Unit], float, float]:
+    """The heavy families' units, the bytes of their largest task, and the bytes a round moves."""
+    units: list[Unit] = []
+    largest = exchanged = 0.0
+    fair = max(cost[heavy].sum() / settings.plan_cores, _SMALLEST_TASK)
+    counts = np.arange(1, _MOST_SHARDS + 1)
+    for family in np.flatnonzero(heavy):
+        rows, stored = sizes.rows[family], sizes.stored[family]
+        nodes = np.arange(tree.starts[family], tree.starts[family + 1])
+        groups = -(-len(nodes) // LANES)
+        # Shards are drawn by hash, so allow for one that is three deviations too large.
+        share = np.minimum((1 + 3 * np.sqrt(counts / rows)) / counts, 1)
+        need = memory.shard(rows * share, stored * share)
+        if need[-1] > budget:
+            raise _too_small(settings, memory.fixed + need[-1])
+        for_time = min(math.ceil(cost[family] / groups / fair), _MOST_SHARDS)
+        shards = max(2, int(counts[need <= budget][0]), for_time)
+        traffic = shards * _LINE * memory.features(stored / shards)
+        gathered = 3 * traffic + 4 * _LINE * memory.features(stored)
+        buckets = max(math.ceil(gathered / budget), min(-(-shards // 4), 16))
+        largest = max(largest, need[shards - 1], gathered / buckets)
+        exchanged += 2 * traffic * groups
+        for index in range(groups):
+            positives = sizes.rows[nodes[LANES * index :][:LANES] + 1]
+            bits = 1 << np.arange(len(positives))
+            always, ever = int(bits[positives == rows].sum()), int(bits[positives > 0].sum())
+            last = units[-1] if units else Unit(0, 0, 0, 0, 0, 0, 0, 0)
+            where = (
+                last.first_shard + last.shards,
+                shards,
+                last.first_bucket + last.buckets,
+                buckets,
+            )
+            units.append(Unit(int(family), index, always, ever, *where))
+    return units, largest, exchanged
+
+
+def _too_small(settings: Settings, need: float) -> SettingsError:
+    return SettingsError(
+        f"task_memory_mb={settings.task_memory_mb} is too small for this data; "
+        f"set it to {math.ceil(1.5 * need / 2**20)} or more"
+    )

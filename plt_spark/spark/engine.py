@@ -1,0 +1,160 @@
+"""The engine that runs each stage as a Spark job, and keeps its output in scratch files."""
+
+from __future__ import annotations
+
+import json
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from plt_spark.data.files import is_local
+from plt_spark.model import Model
+from plt_spark.pipeline.events import Advanced, Events, Fact
+from plt_spark.pipeline.flow import Flow, Kept
+from plt_spark.pipeline.local import InMemory
+from plt_spark.spark.frames import Compiler
+from plt_spark.spark.hadoop import HadoopFolder
+from plt_spark.spark.session import application_id, context_of, open_session, runs_here, spark_job
+from plt_spark.spark.shipping import share_model
+from plt_spark.spark.stages import InParquet, OnDisk
+from plt_spark.spark.transport import Ref, ToFile, ToRows, cells_in, from_payload
+from plt_spark.store.folder import Folder, LocalFolder
+from plt_spark.store.manifest import Part
+from plt_spark.store.mapped import forget_layout
+from plt_spark.store.tables import WEIGHTS_DDL
+from plt_spark.tasks.cells import Cell
+
+_DONE = "done"
+
+
+@contextmanager
+def open_spark_engine(
+    events: Events, spark: SparkSession | None, master: str | None, threads: int | None, cores: int
+) -> Iterator[SparkEngine]:
+    shared: list[Model] = []
+    try:
+        if spark is not None:
+            yield SparkEngine(spark, events, cores, shared)
+            return
+        with open_session(master, threads, events) as session:
+            yield SparkEngine(session, events, cores, shared)
+    finally:
+        for model in shared:
+            forget_layout(model.manifest)
+
+
+class SparkEngine:
+    resumable = True
+
+    def __init__(
+        self,
+        spark: SparkSession,
+        events: Events,
+        cores: int,
+        shared: list[Model],
+        scratch: Folder | None = None,
+    ) -> None:
+        self.spark = spark
+        self._events, self._cores, self._shared, self._scratch = events, cores, shared, scratch
+        self._finished: dict[str, dict] = {}
+        if scratch is None:
+            events(Fact("spark.application_id", application_id(spark)))
+            events(Fact("spark.version", spark.version))
+        for text in scratch.read_notes(_DONE) if scratch else []:
+            with suppress(ValueError):
+                self._finished |= json.loads(text)
+
+    @property
+    def slots(self) -> int:
+        context = context_of(self.spark)
+        return max(context.defaultParallelism if context else 0, self._cores)
+
+    def folder(self, location: str) -> Folder:
+        return LocalFolder(location) if is_local(location) else HadoopFolder(self.spark, location)
+
+    def with_scratch(self, scratch: Folder) -> SparkEngine:
+        return SparkEngine(self.spark, self._events, self._cores, self._shared, scratch)
+
+    def keep(self, flow: Flow, name: str, reusable: bool = True) -> Kept:
+        """With no scratch folder, the output comes to the driver."""
+        scratch = self._scratch
+        if scratch is None:
+            with spark_job(self.spark, name):
+                rows = Compiler(self.spark, self.slots).compile(flow, ToRows()).frame.collect()
+            return InMemory([from_payload(row.payload) for row in rows])
+        if reusable and name in self._finished:
+            self._events(Fact("reused_stage", name))
+            return self._stage(scratch, self._finished[name])
+        with spark_job(self.spark, name):
+            state = self._run(scratch, flow, name)
+        if reusable:
+            scratch.write_note(f"{_DONE}/part-{uuid.uuid4().hex}", json.dumps({name: state}))
+        return self._stage(scratch, state)
+
+    def tasks_can_write(self, folder: Folder) -> bool:
+        shared_disk = runs_here(self.spark) or isinstance(self._scratch, LocalFolder)
+        return isinstance(folder, LocalFolder) and shared_disk
+
+    def write_parts(
+        self, stage: Kept, to_table: Callable[[Cell], pa.Table], folder: Folder, name: str
+    ) -> list[Part]:
+        if not isinstance(folder, HadoopFolder) or not isinstance(stage, InParquet):
+            return [
+                p for c in stage.cells("weights") for p in folder.write_table(name, to_table(c))
+            ]
+        weights = stage.frame("weights").mapInArrow(
+            lambda batches: (b for c in cells_in(batches) for b in to_table(c).to_batches(65536)),
+            WEIGHTS_DDL,
+        )
+        return folder.write_frame(name, weights)
+
+    def share(self, model: Model) -> Callable[[], Model]:
+        shared = share_model(self.spark, model)
+        self._shared.append(model)
+        return shared
+
+    def _run(self, scratch: Folder, flow: Flow, name: str) -> dict:
+        """Run a stage into a folder of this attempt's own, and describe what it kept."""
+        compiler, folder = Compiler(self.spark, self.slots), f"{name}-{uuid.uuid4().hex[:8]}"
+        if isinstance(scratch, HadoopFolder):
+            self._events(Advanced(name, 0, None))
+            InParquet(self.spark, scratch, folder).write(compiler.compile(flow, ToRows()).frame)
+            return {"folder": folder}
+        path = Path(scratch.location, folder)
+        path.mkdir(parents=True)
+        frame, tasks = compiler.compile(flow, ToFile(path))
+        with self._watch(path, name, tasks):
+            rows = frame.collect()
+        return {
+            "folder": folder,
+            "refs": [r for row in rows for r in json.loads(bytes(row.payload))],
+        }
+
+    def _stage(self, scratch: Folder, state: dict) -> Kept:
+        if isinstance(scratch, HadoopFolder):
+            return InParquet(self.spark, scratch, state["folder"])
+        return OnDisk(Path(scratch.location, state["folder"]), [Ref(*r) for r in state["refs"]])
+
+    @contextmanager
+    def _watch(self, folder: Path, name: str, tasks: int | None) -> Iterator[None]:
+        """Report progress by the files that tasks have finished."""
+        over = threading.Event()
+
+        def report() -> None:
+            while not over.wait(0.5):
+                with suppress(OSError):
+                    self._events(Advanced(name, len(list(folder.glob("*.cells"))), tasks))
+
+        self._events(Advanced(name, 0, tasks))
+        watcher = threading.Thread(target=report, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()

@@ -1,0 +1,142 @@
+"""A flow as a DataFrame: what is partitioned, and what is shuffled.
+
+Steps run inside the task of their origin, so a flow costs one Spark stage for each `Groups` in
+it. A group is a grouped pandas UDF over a partition of its own, and holds all of its cells at once.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+
+from plt_spark.data.files import is_local, read_split
+from plt_spark.data.receipts import Receipt
+from plt_spark.pipeline.flow import Flow, Groups, Input, Step, Stored, apply, pack_all, splits_for
+from plt_spark.spark.placement import keys_for
+from plt_spark.spark.stages import InParquet, OnDisk
+from plt_spark.spark.transport import (
+    SCHEMA,
+    Ref,
+    Sink,
+    ToRows,
+    cells_in,
+    read_cell,
+    take_cells,
+    to_batches,
+    to_frame,
+)
+from plt_spark.tasks.cells import Cell
+
+T = TypeVar("T")
+_TASK_BYTES = 128 << 20
+
+
+class Compiled(NamedTuple):
+    frame: DataFrame
+    tasks: int | None  # in its last stage, if known
+
+
+class Compiler:
+    def __init__(self, spark: SparkSession, slots: int) -> None:
+        self._spark, self._slots = spark, slots
+
+    def compile(self, flow: Flow, sink: Sink) -> Compiled:
+        origin, finish = flow.origin, _Finish(flow.steps, sink)
+        if isinstance(origin, Input):
+            return self._read(origin, finish)
+        if isinstance(origin, Groups):
+            return self._group(origin, finish)
+        if isinstance(origin.stage, InParquet):
+            frame = origin.stage.frame(origin.kind)
+            return Compiled(
+                frame.mapInArrow(lambda b: to_batches(finish(cells_in(b))), SCHEMA), None
+            )
+        refs = _refs(origin)
+        tasks = self._deal(refs, [ref.size for _, ref in refs])
+        return self._each(tasks, lambda task: (read_cell(*place) for place in task), finish)
+
+    def _read(self, source: Input, finish: _Finish) -> Compiled:
+        pack, data, options = source.pack, source.data, source.settings
+        if isinstance(data, list):
+            blocks = [[rows, Receipt("the input", rows=len(rows))] for rows in data]
+            return self._each(blocks, lambda block: pack_all(pack, block), finish)
+        through_spark = options.filter or options.format in ("delta", "iceberg")
+        if isinstance(data, str) and is_local(data) and not through_spark:
+            splits = splits_for(source, self._slots)
+            tasks = self._deal(splits, [split.size for split in splits])
+            return self._each(
+                tasks, lambda task: (c for s in task for c in pack_all(pack, read_split(s))), finish
+            )
+        from plt_spark.spark.sources import open_frame
+
+        opened = open_frame(self._spark, data, options, need_labels=True)
+        decode = opened.decode
+        frame = opened.frame.mapInArrow(
+            lambda b: to_batches(finish(pack_all(pack, decode(b)))), SCHEMA
+        )
+        return Compiled(frame, None)
+
+    def _group(self, groups: Groups, finish: _Finish) -> Compiled:
+        task = groups.task
+        origins = [flow.origin for flow in groups.flows if not flow.steps]
+        on_disk = [o for o in origins if isinstance(o, Stored) and isinstance(o.stage, OnDisk)]
+        if len(on_disk) == len(groups.flows):  # nothing to shuffle: each task reads its own
+            by_key = defaultdict(list)
+            for folder, ref in (place for origin in on_disk for place in _refs(origin)):
+                by_key[ref.key].append((folder, ref))
+            return self._each(
+                sorted(by_key.items()),
+                lambda item: task(item[0], [read_cell(*place) for place in item[1]]),
+                finish,
+            )
+
+        def run(frame):  # type: ignore[no-untyped-def]  # Spark inspects annotations
+            cells = take_cells(frame)
+            return to_frame(finish(task(cells[0].key, cells)))
+
+        sink = ToRows(keys_for(groups.count))
+        rows = reduce(lambda a, b: a.union(b), (self.compile(f, sink).frame for f in groups.flows))
+        grouped = rows.select("slot", "payload").repartition(groups.count, "slot").groupBy("slot")
+        return Compiled(grouped.applyInPandas(run, SCHEMA), groups.count)
+
+    def _each(
+        self, work: Sequence[T], start: Callable[[T], Iterable[Cell]], finish: _Finish
+    ) -> Compiled:
+        """A task for each piece of work."""
+
+        def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+            for index in [i for batch in batches for i in batch.column(0).to_pylist()]:
+                yield from to_batches(finish(start(work[index])))
+
+        indices = self._spark.range(len(work), numPartitions=max(len(work), 1))
+        return Compiled(indices.mapInArrow(run, SCHEMA), len(work))
+
+    def _deal(self, items: Sequence[T], sizes: Sequence[int]) -> list[list[T]]:
+        """Items in tasks of even size, a whole number of them for each slot."""
+        waves = -(-sum(sizes) // (self._slots * _TASK_BYTES))
+        tasks: list[list[T]] = [[] for _ in range(min(len(items), self._slots * max(waves, 1)))]
+        loads = [0] * len(tasks)
+        for i in sorted(range(len(items)), key=lambda i: -sizes[i]):
+            lightest = loads.index(min(loads))
+            tasks[lightest].append(items[i])
+            loads[lightest] += sizes[i] + 1
+        return tasks
+
+
+class _Finish(NamedTuple):
+    steps: Sequence[Step]
+    sink: Sink
+
+    def __call__(self, cells: Iterable[Cell]) -> Any:
+        return self.sink(apply(self.steps, cells))
+
+
+def _refs(origin: Stored) -> list[tuple[Path, Ref]]:
+    assert isinstance(origin.stage, OnDisk)
+    return [(origin.stage.folder, ref) for ref in origin.stage.of_kind(origin.kind)]

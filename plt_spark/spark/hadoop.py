@@ -1,0 +1,128 @@
+"""A folder on any Hadoop file system, reached through DataFrames alone.
+
+Spark writes folders of parts, not single files, and a rename may not be atomic. So a note is a
+folder that gains a subfolder for each version, and readers choose among the whole ones.
+"""
+
+from __future__ import annotations
+
+import re
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from plt_spark.errors import ModelError
+from plt_spark.spark.session import context_of, spark_job
+from plt_spark.store.manifest import Manifest, Part
+
+
+def literal(uri: str) -> str:
+    """A URI that Spark's readers take as it is, and not as a glob."""
+    return re.sub(r"([*?\[\]{}\\])", r"\\\1", uri)
+
+
+class HadoopFolder:
+    def __init__(self, spark: SparkSession, uri: str) -> None:
+        self._spark = spark
+        self.location = uri.rstrip("/")
+
+    def child(self, name: str) -> HadoopFolder:
+        return HadoopFolder(self._spark, f"{self.location}/{name}")
+
+    def children(self) -> list[str]:
+        """The subfolders that hold a note."""
+        found = self._select([f"{literal(self.location)}/*/*.json"], "path")
+        return sorted({row.path.split("/")[-4] for row in found})
+
+    def read_notes(self, name: str) -> list[bytes]:
+        found = self._select([literal(f"{self.location}/{name}")], "content")
+        return [bytes(row.content) for row in found]
+
+    def write_note(self, name: str, text: str, replace: bool = True) -> None:
+        line = self._spark.range(1, numPartitions=1).select(F.lit(text))
+        with spark_job(self._spark, f"write {name}"):
+            line.write.option("compression", "none").text(
+                f"{self.location}/{name}/{uuid.uuid4().hex}"
+            )
+
+    def write_table(self, name: str, table: pa.Table) -> list[Part]:
+        narrow = [
+            f.with_type(pa.string()) if f.type == pa.large_string() else f for f in table.schema
+        ]
+        table = table.cast(pa.schema(narrow))
+        one = self._spark.range(1, numPartitions=1)
+        frame = one.mapInArrow(
+            lambda _: iter(table.to_batches(65536)), from_arrow_schema(table.schema)
+        )
+        return self.write_frame(name, frame)
+
+    def write_frame(self, name: str, frame: DataFrame) -> list[Part]:
+        """Add a DataFrame's partitions to the folder `name`, each as one part."""
+        uri = f"{self.location}/{name}"
+        before = {_name(row.path) for row in self._select([literal(uri)], "path")}
+        with spark_job(self._spark, f"write {name}"):
+            frame.write.mode("append").options(compression="zstd", maxRecordsPerFile=0).parquet(uri)
+        return [
+            Part(path=f"{name}/{_name(path)}", size=size, crc32=crc32)
+            for path, size, crc32 in self._select(
+                [literal(uri)], "path", "length", "crc32(content)"
+            )
+            if _name(path) not in before
+        ]
+
+    def remove(self, name: str) -> None:
+        """Spark Connect cannot delete, so there an empty folder stays."""
+        uri, context = f"{self.location}/{name}", context_of(self._spark)
+        with spark_job(self._spark, f"remove {name}"):
+            if context:
+                path = context._jvm.org.apache.hadoop.fs.Path(uri)
+                configuration = self._spark._jsparkSession.sessionState().newHadoopConf()
+                path.getFileSystem(configuration).delete(path, True)
+            elif self._select([literal(uri)], "path"):
+                self._spark.range(0).select(F.lit("")).write.mode("overwrite").text(uri)
+
+    @contextmanager
+    def claim(self, name: str) -> Iterator[bool]:
+        yield True
+
+    @contextmanager
+    def local_copy(self, manifest: Manifest) -> Iterator[Path]:
+        wanted = {_name(part.path): part.path for part in manifest.parts()}
+        with tempfile.TemporaryDirectory(prefix="plt-spark-copy-") as copy:
+            with spark_job(self._spark, "fetch model"):
+                files = self._files([literal(f"{self.location}/{manifest.run}")])
+                for row in files.select("path", "content").toLocalIterator() if files else ():
+                    if path := wanted.pop(_name(row.path), None):
+                        Path(copy, path).parent.mkdir(parents=True, exist_ok=True)
+                        Path(copy, path).write_bytes(row.content)
+            for path in wanted.values():
+                raise ModelError(f"model {self.location} is damaged: {path} is missing")
+            yield Path(copy)
+
+    def _files(self, globs: list[str]) -> DataFrame | None:
+        reader = self._spark.read.format("binaryFile").option("recursiveFileLookup", "true")
+        try:
+            files = reader.load(globs)
+            files.schema  # noqa: B018 - Spark Connect looks for the files only now
+            return files
+        except AnalysisException as error:
+            if "PATH_NOT_FOUND" in str(error):
+                return None
+            raise
+
+    def _select(self, globs: list[str], *columns: str) -> list:
+        with spark_job(self._spark, f"list {self.location}"):
+            files = self._files(globs)
+            return [] if files is None else files.selectExpr(*columns).collect()
+
+
+def _name(path: str) -> str:
+    return path.rsplit("/", 1)[-1]

@@ -1,0 +1,72 @@
+"""Where a finished stage's cells are kept."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from plt_spark.spark.hadoop import HadoopFolder, literal
+from plt_spark.spark.session import spark_job
+from plt_spark.spark.transport import SCHEMA, Ref, from_payload, read_cell
+from plt_spark.tasks.cells import Cell
+
+# Parquet's writer and reader count rows, and a cell can be megabytes.
+_SMALL_ROW_GROUPS = {
+    "compression": "none",
+    "parquet.enable.dictionary": "false",
+    "parquet.block.size": str(16 << 20),
+    "parquet.page.size.row.check.min": "1",
+    "parquet.page.size.row.check.max": "1",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class OnDisk:
+    """Cells in files that Python workers write and read themselves, past the JVM."""
+
+    folder: Path
+    refs: list[Ref]
+
+    def of_kind(self, kind: str) -> list[Ref]:
+        return [ref for ref in self.refs if ref.kind == kind]
+
+    def cells(self, kind: str) -> Iterator[Cell]:
+        return (read_cell(self.folder, ref) for ref in self.of_kind(kind))
+
+    def drop(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+@dataclass(frozen=True, eq=False)
+class InParquet:
+    """Cells as Parquet on a Hadoop file system, in a folder for each kind."""
+
+    spark: SparkSession
+    scratch: HadoopFolder
+    name: str
+
+    def write(self, rows: DataFrame) -> None:
+        writer = rows.write.options(**_SMALL_ROW_GROUPS).partitionBy("kind")
+        writer.parquet(f"{self.scratch.location}/{self.name}")
+
+    def frame(self, kind: str) -> DataFrame:
+        rows = self.spark.read.schema(SCHEMA).parquet(
+            literal(f"{self.scratch.location}/{self.name}")
+        )
+        return rows.where(F.col("kind") == kind).select("payload")
+
+    def cells(self, kind: str) -> Iterator[Cell]:
+        with spark_job(self.spark, f"collect {kind}"):
+            frame = self.frame(kind)
+            # Weights and tallies can be more than the driver holds, so they come in turn.
+            streamed = kind in ("weights", "tally", "counts")
+            for row in frame.toLocalIterator(True) if streamed else frame.collect():
+                yield from_payload(row.payload)
+
+    def drop(self) -> None:
+        self.scratch.remove(self.name)

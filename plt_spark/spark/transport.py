@@ -1,0 +1,138 @@
+"""Cells as DataFrame rows (kind, slot, payload), and as files. This runs in Python workers."""
+
+from __future__ import annotations
+
+import gc
+import json
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from plt_spark.core.sparse import Array
+from plt_spark.errors import RunError
+from plt_spark.tasks.cells import Cell, decode, encode
+
+SCHEMA = "kind string, slot int, payload binary"
+_ARROW = pa.schema([("kind", pa.string()), ("slot", pa.int32()), ("payload", pa.binary())])
+_BATCH_BYTES = 4 << 20
+
+Row = tuple[str, int, bytes]
+Sink = Callable[[Iterable[Cell]], Iterator[Row]]
+
+
+class Ref(NamedTuple):
+    """Where a cell lies in a stage's folder."""
+
+    kind: str
+    key: int
+    file: str
+    offset: int
+    size: int
+
+
+@dataclass(frozen=True, eq=False)
+class ToRows:
+    """Each cell as a row, with `slots[key]` as its shuffle key."""
+
+    slots: Array | None = None
+
+    def __call__(self, cells: Iterable[Cell]) -> Iterator[Row]:
+        for item in cells:
+            slot = 0 if self.slots is None else int(self.slots[item.key])
+            yield item.kind, slot, b"".join(encode(item))
+
+
+@dataclass(frozen=True)
+class ToFile:
+    """A task's cells in a new file, and one row that lists them.
+
+    Only a task that Spark counts as done gets its row through, so a retry adds nothing twice.
+    """
+
+    folder: Path
+
+    def __call__(self, cells: Iterable[Cell]) -> Iterator[Row]:
+        if not self.folder.is_dir():
+            raise RunError(
+                f"an executor cannot see {self.folder}; put the model or the scratch setting on a "
+                "file system that the whole cluster shares, such as hdfs:// or s3a://"
+            )
+        path, refs = self.folder / f"{uuid.uuid4().hex}.open", []
+        name = path.with_suffix(".cells").name
+        with open(path, "wb") as file:
+            for item in cells:
+                start = file.tell()
+                file.writelines(encode(item))
+                refs.append(Ref(item.kind, item.key, name, start, file.tell() - start))
+        path.rename(self.folder / name)
+        yield "refs", 0, json.dumps(refs).encode()
+
+
+def read_cell(folder: Path, ref: Ref) -> Cell:
+    try:
+        content = np.fromfile(folder / ref.file, np.uint8, ref.size, offset=ref.offset)
+    except FileNotFoundError:
+        content = np.empty(0, np.uint8)
+    if len(content) != ref.size:
+        raise RunError(f"scratch file {folder / ref.file} is missing or cut short")
+    return decode(content)
+
+
+def from_payload(payload: Any) -> Cell:
+    return decode(np.frombuffer(payload, np.uint8).copy())
+
+
+def cells_in(batches: Iterable[pa.RecordBatch]) -> Iterator[Cell]:
+    for batch in batches:
+        for payload in batch.column("payload"):
+            yield from_payload(payload.as_buffer())
+
+
+def take_cells(frame: Any) -> list[Cell]:
+    """A group's cells, releasing each payload of the pandas frame as it is decoded."""
+    payloads, cells = frame["payload"].to_numpy(), []
+    for i in range(len(payloads)):
+        cells.append(from_payload(payloads[i]))
+        if payloads.flags.writeable:
+            payloads[i] = None
+    return cells
+
+
+def to_batches(rows: Iterable[Row]) -> Iterator[pa.RecordBatch]:
+    """Rows in batches of bounded size, since Spark's own limits count rows and not bytes."""
+    pending: list[Row] = []
+    size = 0
+    for row in rows:
+        pending.append(row)
+        size += len(row[2])
+        if size >= _BATCH_BYTES:
+            yield _batch(pending)
+            pending, size = [], 0
+    if pending:
+        yield _batch(pending)
+    _settle()
+
+
+def to_frame(rows: Iterable[Row]) -> Any:
+    import pandas as pd
+
+    frame = pd.DataFrame(list(rows), columns=_ARROW.names)
+    _settle()
+    return frame
+
+
+def _batch(rows: list[Row]) -> pa.RecordBatch:
+    return pa.record_batch([list(column) for column in zip(*rows, strict=True)], schema=_ARROW)
+
+
+@cache
+def _settle() -> None:
+    """Spark collects garbage after every task; spare it the modules that are loaded by now."""
+    gc.collect()
+    gc.freeze()

@@ -1,0 +1,83 @@
+"""The model's tables, from arrays to Arrow. docs/model-format.md describes them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from plt_spark.core.decisions import Decisions
+from plt_spark.core.family import Weights
+from plt_spark.core.features import FeatureSpace
+from plt_spark.core.sparse import Array
+from plt_spark.core.tree import Tree
+from plt_spark.data.arrays import to_arrow
+
+_INT, _LONG, _FLOAT, _DOUBLE = pa.int32(), pa.int64(), pa.float32(), pa.float64()
+
+# The columns that loading reads, by table. `labels.label` is int64 or string.
+COLUMNS: dict[str, dict[str, pa.DataType]] = {
+    "tree": {"node": _INT, "parent": _INT, "label_index": _INT, "intercept": _FLOAT},
+    "labels": {"label_index": _INT, "rows": _LONG},
+    "features": {"feature": _INT, "key": _LONG},
+    "weights": {"node": _INT, "feature": _INT, "weight": _FLOAT},
+    "calibration": {"score": _DOUBLE, "probability": _DOUBLE},
+    "thresholds": {"label_index": _INT, "threshold": _FLOAT},
+}
+WEIGHTS_DDL = "tree int, node int, feature int, weight float"
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels in model order."""
+
+    values: pa.Array  # int64 or large_string
+    counts: Array  # int64: training rows with the label
+    names: pa.Array | None = None  # large_string, null where a label has no name
+
+
+def tree_table(tree: Tree, intercepts: Array, rows: Array) -> pa.Table:
+    return _table(
+        tree=tree.tree_of,
+        node=_positions(tree.nodes),
+        parent=tree.parent,
+        depth=tree.depth,
+        label_index=tree.label,
+        intercept=intercepts.astype(np.float32),
+        rows=rows.astype(np.int64),
+    )
+
+
+def labels_table(labels: Labels) -> pa.Table:
+    named = {} if labels.names is None else {"name": labels.names}
+    index = _positions(len(labels.values))
+    return _table(label_index=index, label=labels.values, rows=labels.counts, **named)
+
+
+def features_table(space: FeatureSpace) -> pa.Table:
+    idf = {} if space.idf is None else {"idf": space.idf}
+    return _table(feature=_positions(len(space.keys)), key=space.keys, **idf)
+
+
+def weights_table(weights: Weights, tree: Array) -> pa.Table:
+    return _table(tree=tree, node=weights.node, feature=weights.feature, weight=weights.weight)
+
+
+def decision_tables(decisions: Decisions) -> dict[str, pa.Table]:
+    tables = {}
+    if (knots := decisions.calibration) is not None:
+        tables["calibration"] = _table(score=knots.scores, probability=knots.probabilities)
+    if (each := decisions.label_thresholds) is not None:
+        index = _positions(len(each))
+        tables["thresholds"] = _table(label_index=index, threshold=each.astype(np.float32))
+    return tables
+
+
+def _positions(count: int) -> Array:
+    return np.arange(count, dtype=np.int32)
+
+
+def _table(**columns: Array | pa.Array) -> pa.Table:
+    arrays = [to_arrow(c) if isinstance(c, np.ndarray) else c for c in columns.values()]
+    return pa.Table.from_arrays(arrays, names=list(columns))
