@@ -1,0 +1,110 @@
+"""The `plt-spark` command: its subcommands, and how each outcome becomes an exit code."""
+
+from __future__ import annotations
+
+import difflib
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+
+import click
+
+from plt_spark.cli.process import Terminated, debugging, quiet_libraries, unwinding_on_sigterm
+from plt_spark.errors import InputError, ModelError, PltError, SettingsError
+from plt_spark.version import __version__
+
+# Each command's module is imported only when it runs.
+_MODULES = {
+    "train": "train",
+    "evaluate": "evaluate",
+    "predict": "predict",
+    "info": "info",
+    "retrain": "retrain",
+    "rollback": "retrain",
+    "release": "retrain",
+    "dataset": "dataset",
+    "demo": "demo",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in _MODULES:
+            near = difflib.get_close_matches(cmd_name, _MODULES, n=1)
+            ctx.fail(f"no command {cmd_name!r}" + (f"; did you mean {near[0]!r}?" if near else ""))
+        return getattr(import_module(f"plt_spark.cli.{_MODULES[cmd_name]}"), cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="plt-spark", message="%(prog)s %(version)s")
+def _group() -> None:
+    """Extreme multi-label classification by probabilistic label trees, trained on Spark."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    try:
+        with quiet_libraries(), unwinding_on_sigterm():
+            _run(list(sys.argv[1:] if argv is None else argv))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except Terminated:
+        return _fail("terminated", 128 + signal.SIGTERM)
+    except (KeyboardInterrupt, click.Abort):
+        return _fail("interrupted", 128 + signal.SIGINT)
+    except (SettingsError, InputError, ModelError) as error:
+        return _fail(f"error: {error}", 2)
+    except Exception as error:
+        if isinstance(error, BrokenPipeError) and _stdout_was_closed():
+            return 0
+        return _fail(f"error: {_cause(error)}", 1)
+    return 0
+
+
+def _run(arguments: list[str]) -> None:
+    # Not `_group.main`, which gives Ctrl-C and a closed pipe exit codes of its own.
+    with _group.make_context("plt-spark", arguments) as context:
+        _group.invoke(context)
+    sys.stdout.flush()
+
+
+def _stdout_was_closed() -> bool:
+    """Whether stdout's reader has left, as `head` does. If so, drop what is still buffered."""
+    import select
+
+    with suppress(OSError, ValueError):
+        watch = select.poll()
+        watch.register(sys.stdout, select.POLLERR | select.POLLHUP)
+        if watch.poll(0):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return True
+    return False
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, PltError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory; to train, use the spark engine or lower task_memory_mb or threads"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    first_line = str(error).strip().partition("\n")[0][:500]
+    return f"{type(error).__name__}: {first_line} (PLT_SPARK_DEBUG=1 shows the stack trace)"
+
+
+def _fail(message: str, code: int) -> int:
+    with suppress(OSError):
+        if debugging():
+            traceback.print_exc()
+        click.echo(message, err=True)
+    return code

@@ -1,0 +1,60 @@
+"""Results on stdout: one JSON object, or a table for people."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+_INDENT = "  "
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160))}
+
+
+def show(result: Mapping[str, Any], as_json: bool) -> None:
+    """Print a result. In a table, a nested mapping is an indented section."""
+    if as_json:
+        click.echo(json.dumps(_finite(result), default=str))
+        return
+    rows = list(_rows(result))
+    width = max((len(name) for name, _ in rows), default=0)
+    click.echo("\n".join(f"{name:<{width}}  {value}".rstrip() for name, value in rows))
+
+
+def printable(text: object) -> str:
+    """Text on one line, with no character that a terminal would obey."""
+    return str(text).translate(_ESCAPES)
+
+
+def _rows(result: Mapping[str, Any], indent: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in result.items():
+        if not isinstance(value, Mapping):
+            yield indent + printable(key), _cell(value)
+        elif value:
+            yield indent + printable(key), ""
+            yield from _rows(value, indent + _INDENT)
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        return f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{round(value, 4):,}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_cell, value)) or "-"
+    return printable(value)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, Mapping):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
