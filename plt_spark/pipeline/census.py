@@ -40,6 +40,7 @@ class Census:
     skipped: list[SkippedRow]
     digest: int
     width: int
+    declared_width: int  # 0 if the input declares none
     labels: Labels
     label_rows: Array  # like `labels.counts`, but with the rows made from names
     label_stored: Array  # the values stored in each label's rows
@@ -94,6 +95,7 @@ def take_census(engine: Engine, data: Any, names: Mapping[str, str], settings: S
         skipped=skipped,
         digest=digest,
         width=max(int(t["width"]) for t in totals),
+        declared_width=max(int(t["declared_width"]) for t in totals),
         labels=Labels(values, label_rows - has_name * text, label_names),
         label_rows=label_rows,
         label_stored=label_stored,

@@ -179,6 +179,7 @@ class Training:
             settings=self.settings.flat(),
             text=census.text,
             width=census.width,
+            declared_width=census.declared_width,
             unlabelled_rows=census.unlabelled,
             skipped_rows=len(census.skipped),
             weights=fitted.weights,

@@ -48,6 +48,7 @@ class Manifest(BaseModel):
     settings: dict[str, Any]
     text: bool
     width: int
+    declared_width: int = 0
     rows: int = Field(ge=0)
     unlabelled_rows: int
     skipped_rows: int

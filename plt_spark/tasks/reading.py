@@ -59,6 +59,7 @@ class PackRows:
             sums=[len(rows), unlabelled, int(used.sum() - kept.sum()), digest],
             entries=len(starts) + len(by_label.arrays["keys"]),
             width=max(rows.width, int(keys[-1]) + 1 if len(keys) and rows.text is None else 0),
+            declared_width=rows.width,
             text=rows.text is not None,
             strings=len(items) > 0 and items.type != pa.int64(),
         )
