@@ -50,11 +50,17 @@ Listener = Callable[[Event], None]
 
 
 def log_event(event: Event) -> None:
-    """The listener that a caller gets by default: the `plt_spark` logger."""
+    """The listener that a caller gets by default: the `plt_spark` logger.
+
+    Each record carries its event, from which the command line draws its progress bars.
+    """
+    extra = {"event": event}
     if isinstance(event, Finished):
-        log.info("%s took %.1f s", event.stage, event.seconds)
+        log.info("%s took %.1f s", event.stage, event.seconds, extra=extra)
     elif isinstance(event, Notice):
-        log.log(logging.WARNING if event.warning else logging.INFO, "%s", event.text)
+        log.log(logging.WARNING if event.warning else logging.INFO, "%s", event.text, extra=extra)
+    else:
+        log.debug("%s", event, extra=extra)
 
 
 class Events:
