@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import click
@@ -18,9 +18,13 @@ def show(result: Mapping[str, Any], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(_finite(result), default=str))
         return
-    rows = list(_rows(result))
-    width = max((len(name) for name, _ in rows), default=0)
-    click.echo("\n".join(f"{name:<{width}}  {value}".rstrip() for name, value in rows))
+    click.echo(grid(list(_rows(result))))
+
+
+def grid(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of cells in aligned columns."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def printable(text: object) -> str:

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from plt_spark.cli.output import printable
 from plt_spark.pipeline.events import Advanced, Event, Finished, Listener, Notice, Started, log
@@ -18,14 +18,16 @@ _SECONDS_BETWEEN_LINES = 15
 @contextmanager
 def progress(bars: bool = True) -> Iterator[Listener]:
     """A listener that shows events. Meanwhile it also shows the `plt_spark` logger's records."""
+    with _display(bars) as listener, _logging_to(listener):
+        yield listener
+
+
+def _display(bars: bool) -> AbstractContextManager[Listener]:
     if bars and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         from plt_spark.cli.bars import open_bars
 
-        display = open_bars()
-    else:
-        display = nullcontext(_Lines())  # type: ignore[assignment]
-    with display as listener, _logging_to(listener):
-        yield listener
+        return open_bars()
+    return nullcontext(_Lines())
 
 
 class _Lines:
@@ -55,20 +57,23 @@ def amount(event: Advanced) -> str:
     return f"{event.done:,}/{event.total:,}" if event.total else f"{event.done:,}"
 
 
-class _AsNotices(logging.Handler):
+class _AsEvents(logging.Handler):
     def __init__(self, listener: Listener) -> None:
         super().__init__()
         self._listener = listener
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._listener(Notice(record.getMessage(), record.levelno >= logging.WARNING))
+        if event := getattr(record, "event", None):
+            self._listener(event)
+        elif record.levelno >= logging.INFO:
+            self._listener(Notice(record.getMessage(), record.levelno >= logging.WARNING))
 
 
 @contextmanager
 def _logging_to(listener: Listener) -> Iterator[None]:
-    handler, level = _AsNotices(listener), log.level
+    handler, level = _AsEvents(listener), log.level
     log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    log.setLevel(logging.DEBUG)
     try:
         yield
     finally:

@@ -1,0 +1,62 @@
+"""`plt-spark info`."""
+
+from __future__ import annotations
+
+import csv
+import io
+import sys
+from typing import TYPE_CHECKING, BinaryIO
+
+import click
+
+from plt_spark.cli.options import json_option, path_option, saved_model_option
+from plt_spark.cli.output import show
+from plt_spark.errors import SettingsError
+
+if TYPE_CHECKING:
+    from plt_spark.model import Model
+
+
+@click.command()
+@saved_model_option
+@path_option(
+    "--export-tree",
+    metavar="FILE",
+    help="Write the tree as the rows of child and parent that --taxonomy reads; - is stdout.",
+)
+@click.option(
+    "--tree", type=click.IntRange(min=0), default=0, metavar="N", help="Which tree, counted from 0."
+)
+@click.option("--overwrite", is_flag=True, help="Replace the exported file if it exists.")
+@json_option
+def info(model: str, export_tree: str | None, tree: int, overwrite: bool, as_json: bool) -> None:
+    """Check a model's files, and show its sizes and settings."""
+    from plt_spark.cli.destination import whole_file
+    from plt_spark.engines import open_model
+    from plt_spark.store.reader import ModelReader
+
+    if export_tree == "-" and as_json:
+        raise SettingsError("stdout takes the tree or the JSON; give --export-tree a file")
+    opened = open_model(model)
+    ModelReader(opened.path, opened.manifest).verify()
+    if tree >= opened.tree.trees:
+        raise SettingsError(f"--tree must be below {opened.tree.trees}, the number of trees")
+    if export_tree == "-":
+        _write_tree(opened, tree, sys.stdout.buffer)
+        return
+    if export_tree is not None:
+        with whole_file(export_tree, overwrite) as file:
+            _write_tree(opened, tree, file)
+    summary = opened.info()
+    sections = {key: value for key, value in summary.items() if isinstance(value, dict)}
+    show({key: summary[key] for key in summary if key not in sections} | sections, as_json)
+
+
+def _write_tree(model: Model, which: int, file: BinaryIO) -> None:
+    from plt_spark.core.taxonomy import to_taxonomy
+
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+    writer.writerow(["child", "parent"])
+    writer.writerows(to_taxonomy(model.tree, list(map(str, model.labels.tolist())), which))
+    file.write(text.getvalue().encode())
