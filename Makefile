@@ -49,9 +49,12 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet $(call pinned,constraints.txt) -e '.[dev]'
 	@touch $(VENV)/.installed $@
 
-# Spark 3.5 imports distutils, which setuptools supplies from Python 3.12 on.
+# Spark 3.5 wants NumPy 1, which the newest pyarrow refuses, so both are at their oldest supported.
+# It also imports distutils, which setuptools supplies from Python 3.12 on.
+# Its release is an exact constraint: given a range, pip downloads one release after another.
 $(VENV35)/.installed: pyproject.toml constraints.txt | $(VENV35)/bin/pip
-	grep -Ev '^(pyspark|py4j)==' constraints.txt > $(VENV35)/constraints.txt
-	$(VENV35)/bin/pip install --quiet $(call pinned,$(VENV35)/constraints.txt) \
-	  'pyspark==3.5.*' setuptools -e '.[dev]'
+	grep -Ev '^(pyspark|py4j|numpy|pyarrow)==' constraints.txt > $(VENV35)/others.txt
+	printf 'pyspark==3.5.10\nnumpy==1.26.4\npyarrow==15.0.2\n' > $(VENV35)/spark.txt
+	$(VENV35)/bin/pip install --quiet -c $(VENV35)/spark.txt $(call pinned,$(VENV35)/others.txt) \
+	  setuptools -e '.[dev]'
 	@touch $@
