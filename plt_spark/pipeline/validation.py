@@ -12,6 +12,7 @@ from plt_spark.data.rows import Rows
 from plt_spark.errors import InputError
 from plt_spark.model import Model
 from plt_spark.pipeline.census import Census, block_bytes
+from plt_spark.pipeline.events import log
 from plt_spark.pipeline.flow import Engine, Flow, Input, group, settle_input, stored
 from plt_spark.settings import Settings
 from plt_spark.tasks.evaluation import Tally
@@ -68,7 +69,9 @@ def tally_rows(
     task = TallyRows(open_model, tally, rows.portion, settings.input.drop_unlabelled)
     source = Input(rows.data, settings.input, task, block_bytes(settings))
     stage = engine.keep(Flow(source), "score", reusable=False)
-    settle_input(stage)
+    if (skipped := settle_input(stage)) and rows.portion == EVERY_ROW:
+        first = f"{skipped[0].file}, line {skipped[0].line}: {skipped[0].cause}"
+        log.warning("the metrics leave out %d bad rows, such as %s", len(skipped), first)
     merged = merge_tallies(stage.cells("tally"))
     stage.drop()
     return merged
