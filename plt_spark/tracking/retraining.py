@@ -16,19 +16,21 @@ import mlflow
 from plt_spark.api import start_training
 from plt_spark.data.files import is_local
 from plt_spark.engines import disk_errors, open_model
-from plt_spark.errors import RunError, SettingsError
+from plt_spark.errors import RunError
 from plt_spark.model import Model
 from plt_spark.pipeline.events import Listener, Notice
 from plt_spark.pipeline.training import Training
 from plt_spark.report import render_report
 from plt_spark.settings import Settings
-from plt_spark.store.folder import LocalFolder
+from plt_spark.store.folder import Folder, LocalFolder
 from plt_spark.store.manifest import MANIFEST
 from plt_spark.tracking.flavor import log_model
 from plt_spark.tracking.gate import Gate, check_comparable
 from plt_spark.tracking.registry import CHAMPION, Registry, open_registry
 from plt_spark.tracking.runs import REPORT, Recorder, tracked_run
 from plt_spark.tracking.server import failures
+
+Decision = Literal["promoted", "rejected", "unchanged"]
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Outcome:
 
     name: str
     run_id: str
-    decision: Literal["promoted", "rejected", "unchanged"] = "rejected"
+    decision: Decision = "rejected"
     reason: str = ""
     champion: int | None = None
     previous: int | None = None
@@ -57,6 +59,7 @@ def retrain(
     name: str,
     settings: Settings,
     *,
+    validation: Any,
     listeners: Sequence[Listener] = (),
     model: str | None = None,
     **options: Any,
@@ -65,10 +68,8 @@ def retrain(
 
     Args:
         model: A folder that keeps the challenger, whatever the decision.
-        options: The keywords of `start_training`, with `validation` among them.
+        options: The other keywords of `start_training`.
     """
-    if options.get("validation") is None:
-        raise SettingsError("retrain needs --validation: the rows that both models are scored on")
     gate = Gate(settings.retrain)
     with (
         open_registry(name) as registry,
@@ -78,11 +79,11 @@ def retrain(
         night = _Night(registry, run, gate)
         options["from_model"] = night.tree_source(options.get("from_model"))
         options["overwrite"] = options.get("overwrite") or model is None
-        listeners = [*listeners, run]
-        with start_training(data, model or own, settings, listeners=listeners, **options) as job:
-            night.play(job)
-            if model is None and (folder := job.engine.folder(own)).read_notes(MANIFEST):
-                night.discard_challenger(folder)
+        options |= {"validation": validation, "listeners": [*listeners, run]}
+        with start_training(data, model or own, settings, **options) as training:
+            night.play(training)
+            if model is None:
+                night.discard_challenger(training.engine.folder(own))
         return asdict(night.outcome)
 
 
@@ -140,7 +141,7 @@ class _Night:
                 raise RunError(f"{error}; the challenger is in {training.request.model}") from error
         self._tidy_up(attempt)
 
-    def discard_challenger(self, folder: Any) -> None:
+    def discard_challenger(self, folder: Folder) -> None:
         if self.challenger is not None:
             folder.remove(MANIFEST)
             folder.remove(self.challenger.manifest.run)
@@ -218,7 +219,7 @@ class _Night:
     def _held(self) -> str:
         return f"promotion is held until `plt-spark release` ({self.seen.hold})"
 
-    def _decide(self, decision: Any, reason: str) -> None:
+    def _decide(self, decision: Decision, reason: str) -> None:
         outcome = self.outcome
         outcome.decision, outcome.reason = decision, reason
         versions = {"champion": outcome.champion, "previous": outcome.previous}
