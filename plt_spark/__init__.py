@@ -11,10 +11,18 @@ from plt_spark.version import __version__
 
 if TYPE_CHECKING:
     from plt_spark.api import evaluate, load, train
+    from plt_spark.dataframes import node_records, predict
     from plt_spark.model import Model
 
 # Imported on first use, so that `--help` and each Spark worker load only what they need.
-_LAZY = {"Model": "model", "evaluate": "api", "load": "api", "train": "api"}
+_LAZY = {
+    "Model": "model",
+    "evaluate": "api",
+    "load": "api",
+    "train": "api",
+    "node_records": "dataframes",
+    "predict": "dataframes",
+}
 
 __all__ = [
     "InputError",
@@ -26,6 +34,8 @@ __all__ = [
     "__version__",
     "evaluate",
     "load",
+    "node_records",
+    "predict",
     "train",
 ]
 

@@ -189,6 +189,12 @@ class Model:
         indptr = offsets(np.bincount(row[order], minlength=x.rows))
         return Predictions(indptr, found.indices[order], scores[order])
 
+    def check_query(self, query: Query) -> None:
+        """Refuse what `answer` would refuse, without reading the weights."""
+        self._weights(query)
+        if query.threshold is not None:
+            self._raw_thresholds(query.threshold)
+
     def encode(self, rows: Rows) -> Csr:
         """Input rows in the model's feature space."""
         if (rows.text is not None) != self.manifest.text:

@@ -1,0 +1,303 @@
+"""A scikit-learn estimator on the local engine. docs/estimators.md describes it."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from plt_spark.api import start_training
+from plt_spark.core.sparse import Array, row_of_each
+from plt_spark.data.arrays import unpack_lists
+from plt_spark.data.memory import rows_from_memory
+from plt_spark.data.rows import Rows
+from plt_spark.errors import InputError, SettingsError
+from plt_spark.model import Model, Predictions, available_cores
+from plt_spark.pipeline.census import block_bytes
+from plt_spark.query import Query, Threshold
+from plt_spark.settings import Settings, resolve_settings
+from plt_spark.store.folder import LocalFolder
+from plt_spark.store.manifest import MANIFEST, newest_manifest
+
+__all__ = ["PltClassifier"]
+
+_TARGETS = ("auto", "classes", "lists", "indicator")
+_PAIRS_AT_ONCE = 1 << 22
+_SETTING = "settings__"
+
+
+class PltClassifier(ClassifierMixin, BaseEstimator):
+    """A probabilistic label tree for sparse or dense rows, or for strings.
+
+    A parameter that is None takes its value from `settings`, or else from the preset.
+
+    Args:
+        trees, arity, max_leaves, loss, c, prune: The settings of these names.
+        settings: Any settings, as a mapping. `set_params` reaches one as `settings__tree__rounds`.
+        top_k, threshold, beam: What `predict` chooses for multi-label y. By default, the labels
+            that reach 0.5.
+        target: The form of y: "classes" (one a row), "lists", "indicator" or "auto".
+        random_state: The setting `seed`.
+        n_jobs: Threads. By default, one for each core.
+
+    Attributes:
+        classes_: The labels, sorted; for an indicator matrix, its column numbers.
+        model_: The `plt_spark.Model`.
+        target_: The form that y had.
+    """
+
+    def __init__(
+        self,
+        *,
+        preset: str | None = None,
+        trees: int | None = None,
+        arity: int | None = None,
+        max_leaves: int | None = None,
+        loss: str | None = None,
+        c: float | None = None,
+        prune: float | None = None,
+        settings: Mapping[str, Any] | None = None,
+        top_k: int | None = None,
+        threshold: Threshold | None = None,
+        beam: int | None = None,
+        target: str = "auto",
+        random_state: Any = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.preset = preset
+        self.trees = trees
+        self.arity = arity
+        self.max_leaves = max_leaves
+        self.loss = loss
+        self.c = c
+        self.prune = prune
+        self.settings = settings
+        self.top_k = top_k
+        self.threshold = threshold
+        self.beam = beam
+        self.target = target
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def set_params(self, **params: Any) -> PltClassifier:
+        """Set parameters, and single settings by keys such as `settings__text__word_ngrams`."""
+        inner = {key: params.pop(key) for key in list(params) if key.startswith(_SETTING)}
+        super().set_params(**params)
+        if inner:
+            keys = (key.removeprefix(_SETTING).replace("__", ".") for key in inner)
+            self.settings = {
+                **(self.settings or {}),
+                **dict(zip(keys, inner.values(), strict=True)),
+            }
+        return self
+
+    def fit(self, X: Any, y: Any) -> PltClassifier:
+        """Train on y as a list of labels for each row, an indicator matrix, or one class a row."""
+        settings = self._settings()
+        Query(self.top_k, self.threshold, self.beam)
+        target, y = _read_target(y, self.target)
+        rows = rows_from_memory(X, y)
+        holder = tempfile.TemporaryDirectory(prefix="plt-spark-model-")
+        blocks = list(_blocks(rows, settings))
+        with start_training(blocks, holder.name, settings, engine="local") as training:
+            training.run()
+        self.model_, self.target_ = _open(holder), target
+        self.classes_ = _classes(target, y, rows)
+        self._columns = np.searchsorted(self.classes_, self.model_.labels)
+        self._sparse_y = sparse.issparse(y)
+        vars(self).pop("n_features_in_", None)
+        if rows.text is None:
+            self.n_features_in_ = rows.width
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Predictions in the form that y had: classes, lists (best first) or an indicator matrix."""
+        rows = self._rows(X)
+        if self.target_ == "classes":
+            return self.classes_[self._answer(rows, Query(1, beam=self.beam)).positions]
+        threshold = 0.5 if self.threshold is None and self.top_k is None else self.threshold
+        beam = self.beam if threshold is None else None
+        indptr, columns, _ = self._answer(rows, Query(self.top_k, threshold, beam))
+        if self.target_ == "lists":
+            return [self.classes_[columns[a:b]].tolist() for a, b in pairwise(indptr)]
+        shape = len(rows), len(self.classes_)
+        chosen = sparse.csr_matrix((np.ones(len(columns), int), columns, indptr), shape)
+        return chosen.sorted_indices() if self._sparse_y else chosen.toarray()
+
+    def predict_top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
+        """Each row's k best of `classes_` and their scores, as two (rows, k) arrays."""
+        rows = self._rows(X)
+        found = self._answer(rows, Query(k, beam=self.beam))
+        shape = len(rows), min(k, len(self._columns))
+        return self.classes_[found.positions].reshape(shape), found.scores.reshape(shape)
+
+    def predict_proba(self, X: Any) -> Array:
+        """A dense (rows, `classes_`) array. For one class a row, each row sums to 1."""
+        rows = self._rows(X)
+        scores = np.zeros((len(rows), len(self.classes_)))
+        step = max(_PAIRS_AT_ONCE // len(self.classes_), 1)
+        for start in range(0, len(rows), step):
+            found = self._answer(_slice(rows, start, start + step), Query(threshold=0.0))
+            scores[start + row_of_each(found.indptr), found.positions] = found.scores
+        if self.target_ == "classes":
+            scores[~scores.any(axis=1)] = 1
+            scores /= scores.sum(axis=1, keepdims=True)
+        return scores
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """P@1: the share of rows whose best label is true. For one class a row, the accuracy."""
+        check_is_fitted(self)
+        rows = self._rows(X, _read_target(y, self.target_)[1])
+        best = self.model_.answer(rows, Query(1, beam=self.beam), self._threads()).positions
+        truth = self.model_.truth(rows)
+        row = row_of_each(truth.indptr)
+        hits = np.bincount(row, truth.items == best[row], len(rows))
+        return float(np.average(hits, weights=sample_weight))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The model travels as its manifest and the bytes of its Parquet files."""
+        state = dict(super().__getstate__())
+        if (model := state.get("model_")) is not None:
+            files = [(model.path / part.path).read_bytes() for part in model.manifest.parts()]
+            state["model_"] = model.manifest.model_dump_json(), files
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "model_" in state:
+            state = state | {"model_": _unpack(*state["model_"])}
+        super().__setstate__(state)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.string = True
+        tags.classifier_tags.multi_label = True
+        # For a classifier, cross-validation inspects y before any fit, and refuses lists of labels.
+        if self.target in ("auto", "lists") and not hasattr(self, "model_"):
+            tags.estimator_type = None
+        return tags
+
+    def _settings(self) -> Settings:
+        seed = self.random_state
+        if not isinstance(seed, Integral | None):
+            seed = check_random_state(seed).randint(2**31)
+        named = {
+            "seed": seed,
+            "threads": self._threads(),
+            "trees": self.trees,
+            "tree.arity": self.arity,
+            "tree.max_leaves": self.max_leaves,
+            "solver.loss": self.loss,
+            "solver.c": self.c,
+            "solver.prune": self.prune,
+        }
+        chosen = {key: value for key, value in named.items() if value is not None}
+        return resolve_settings(resolve_settings(self.settings, preset=self.preset).flat() | chosen)
+
+    def _threads(self) -> int | None:
+        """As in joblib, -1 is every core and -2 all but one."""
+        jobs = self.n_jobs
+        return max(available_cores() + 1 + jobs, 1) if jobs is not None and jobs < 0 else jobs
+
+    def _rows(self, X: Any, y: Any = None) -> Rows:
+        check_is_fitted(self)
+        rows = rows_from_memory(X, y)
+        width = getattr(self, "n_features_in_", rows.width)
+        if rows.text is None and rows.width != width:
+            raise InputError(
+                f"X has {rows.width} features, but {type(self).__name__} is expecting "
+                f"{width} features as input"
+            )
+        return rows
+
+    def _answer(self, rows: Rows, query: Query) -> Predictions:
+        """The model's answer, with positions in `classes_`."""
+        if np.shape(query.threshold) == self.classes_.shape:  # type: ignore[arg-type]
+            query = Query(query.top_k, np.asarray(query.threshold)[self._columns])
+        found = self.model_.answer(rows, query, self._threads())
+        return found._replace(positions=self._columns[found.positions])
+
+
+def _read_target(y: Any, target: str) -> tuple[str, Any]:
+    """The form of y, and y as `rows_from_memory` takes that form."""
+    if target not in _TARGETS:
+        raise SettingsError(f"target must be one of {', '.join(_TARGETS)}, got {target!r}")
+    if y is None:
+        raise InputError("PltClassifier requires y to be passed, but the target y is None")
+    if not sparse.issparse(y) and hasattr(y, "__array__"):
+        y = np.asarray(y)
+    elif isinstance(y, Iterator):
+        y = list(y)
+    target = _guess_target(y) if target == "auto" else target
+    if target == "classes":
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(y)
+    elif target == "indicator":
+        y = y if sparse.issparse(y) else np.asarray(y)
+        if y.ndim != 2 or y.dtype.kind not in "biuf":
+            raise InputError("y must be an indicator matrix, with a 0 or 1 for each row and label")
+        y = y.astype(bool) if y.shape[1] == 1 and not sparse.issparse(y) else y
+    elif isinstance(y, np.ndarray):
+        y = y.tolist()
+    return target, y
+
+
+def _guess_target(y: Any) -> str:
+    if sparse.issparse(y):
+        return "indicator"
+    if isinstance(y, np.ndarray) and y.ndim == 2:
+        return "classes" if y.shape[1] == 1 else "indicator" if y.dtype.kind in "biuf" else "lists"
+    if not np.iterable(y) or all(isinstance(cell, str) or not np.iterable(cell) for cell in y):
+        return "classes"
+    widths = {len(cell) if isinstance(cell, list | tuple | np.ndarray) else 0 for cell in y}
+    table = len(widths) == 1 and min(widths) > 1
+    return "indicator" if table and all(v in (0, 1) for cell in y for v in cell) else "lists"
+
+
+def _classes(target: str, y: Any, rows: Rows) -> Array:
+    if target == "indicator":
+        return np.arange(y.shape[1])
+    if target == "classes":
+        return np.unique(y)
+    return np.unique(unpack_lists(rows.labels)[1].unique().to_numpy(zero_copy_only=False))
+
+
+def _blocks(rows: Rows, settings: Settings) -> Iterator[Rows]:
+    """Blocks that fit a task, and enough of them for every thread."""
+    size = 8 * len(rows.features.values) if rows.features is not None else rows.text.nbytes  # type: ignore[union-attr]
+    count = max(size // block_bytes(settings) + 1, settings.threads or available_cores())
+    step = len(rows) // count + 1
+    return (_slice(rows, start, start + step) for start in range(0, len(rows), step))
+
+
+def _slice(rows: Rows, start: int, stop: int) -> Rows:
+    stop = min(stop, len(rows))
+    text, labels = (None if part is None else part[start:stop] for part in (rows.text, rows.labels))
+    features = None if rows.features is None else rows.features.slice(start, stop)
+    return Rows(features, text, labels, width=rows.width)
+
+
+def _open(holder: tempfile.TemporaryDirectory[str]) -> Model:
+    model = Model.open(holder.name)
+    model.keep_alive = holder
+    return model
+
+
+def _unpack(manifest: str, files: list[bytes]) -> Model:
+    holder = tempfile.TemporaryDirectory(prefix="plt-spark-model-")
+    parts = newest_manifest([manifest.encode()], "in the pickle").parts()
+    for part, content in zip(parts, files, strict=True):
+        path = Path(holder.name, part.path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    LocalFolder(holder.name).write_note(MANIFEST, manifest)
+    return _open(holder)

@@ -1,0 +1,166 @@
+"""The `pyspark.ml` Estimator and Model.
+
+Saved stages record their class's module, so each class gives the public one as its own.
+"""
+
+from __future__ import annotations
+
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pyspark import ml
+from pyspark.ml.util import (
+    DefaultParamsReadable,
+    DefaultParamsReader,
+    DefaultParamsWritable,
+    DefaultParamsWriter,
+    MLReadable,
+    MLWritable,
+)
+from pyspark.sql import DataFrame
+
+from plt_spark.data.sidefiles import read_label_names, read_taxonomy
+from plt_spark.errors import InputError, ModelError, PltError, SettingsError
+from plt_spark.model import Model
+from plt_spark.pipeline.events import Events, log_event
+from plt_spark.pipeline.training import Request, open_training
+from plt_spark.settings import Settings
+from plt_spark.spark.engine import SparkEngine, open_spark_engine
+from plt_spark.spark.hadoop import HadoopFolder
+from plt_spark.spark.params import TreeParams
+from plt_spark.spark.saving import put_model, take_model
+from plt_spark.spark.scoring import column_type, is_text, prediction_column, quoted
+from plt_spark.spark.session import runs_here
+from plt_spark.store.folder import Folder
+
+_MODEL = "model"  # the subfolder of a saved stage that `plt_spark.load` can read
+
+
+class PltModel(ml.Model, TreeParams, MLReadable, MLWritable):
+    """Adds columns of predicted labels and their scores. `PltClassifier.fit` returns one.
+
+    Args:
+        model: A `plt_spark.Model`, to use one that was trained elsewhere.
+    """
+
+    __module__ = "plt_spark.ml"
+
+    def __init__(self, model: Model | None = None, **params: Any) -> None:
+        super().__init__()
+        if not isinstance(model, Model | None):
+            raise SettingsError(f"expected the result of plt_spark.load, not {model!r}")
+        self._model = model
+        self.setParams(**params)
+
+    @property
+    def model(self) -> Model:
+        """The `plt_spark.Model`, which predicts with no Spark."""
+        if self._model is None:
+            raise ModelError("this PltModel holds no model; fit a PltClassifier, or load one")
+        return self._model
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        outputs = _outputs(self, dataset, self.model.label_table.names is not None)
+        found = prediction_column(self.model, dataset, self.getFeaturesCol(), self._query())
+        return dataset.withColumns({name: found[field] for field, name in outputs.items()})
+
+    def write(self) -> _Writer:
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> _Reader:
+        return _Reader(cls)  # type: ignore[arg-type]
+
+
+class _Writer(DefaultParamsWriter):
+    instance: PltModel
+
+    def saveImpl(self, path: str) -> None:
+        model = self.instance.model
+        super().saveImpl(path)
+        put_model(self.sparkSession, model, f"{path.rstrip('/')}/{_MODEL}")
+
+
+class _Reader(DefaultParamsReader):
+    def load(self, path: str) -> PltModel:
+        stage = super().load(path)
+        if not isinstance(stage, PltModel):
+            raise ModelError(f"{path} holds a {type(stage).__name__}, not a PltModel")
+        stage._model = take_model(HadoopFolder(self.sparkSession, path).child(_MODEL))
+        return stage
+
+
+class PltClassifier(ml.Estimator, TreeParams, DefaultParamsReadable, DefaultParamsWritable):
+    """Trains a probabilistic label tree on a DataFrame. Takes its Params as keywords."""
+
+    __module__ = "plt_spark.ml"
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self.setParams(**params)
+
+    def _fit(self, dataset: DataFrame) -> PltModel:
+        self._query()
+        _outputs(self, dataset, bool(self.getLabelNames()))
+        rows, settings = self._rows(dataset)
+        names = read_label_names(self.getLabelNames()) if self.getLabelNames() else {}
+        edges = read_taxonomy(self.getTaxonomy()) if self.getTaxonomy() else None
+        events, spark = Events([log_event]), dataset.sparkSession
+        with (
+            open_spark_engine(events, spark, None, None, settings.plan_cores) as engine,
+            _workplace(engine, self.getSharedFolder() or settings.scratch) as folder,
+        ):
+            request = Request(rows, folder.location, settings, names=names, taxonomy=edges)
+            with open_training(engine, request, events) as training:
+                training.run()
+            fitted = PltModel(take_model(folder))
+        return self._copyValues(fitted._resetUid(self.uid))
+
+    def _rows(self, dataset: DataFrame) -> tuple[DataFrame, Settings]:
+        """The two columns that training reads, and settings that name them."""
+        features, labels = self.getFeaturesCol(), self.getLabelCol()
+        text = is_text(column_type(dataset, features))
+        column_type(dataset, labels)
+        columns = {
+            "input.labels_column": labels,
+            "input.label_separator": "none",
+            "input.features_column": None if text else features,
+            "input.text_columns": [features] if text else [],
+            "input.id_column": None,
+        }
+        return dataset.select(quoted(features), quoted(labels)), self._training_settings(columns)
+
+
+def _outputs(stage: TreeParams, dataset: DataFrame, named: bool) -> dict[str, str]:
+    """The new column for each field of a prediction."""
+    wanted = {"labels": stage.getPredictionCol(), "scores": stage.getScoresCol()}
+    wanted["names"] = stage.getNamesCol() if named else None
+    outputs = {field: name for field, name in wanted.items() if name}
+    taken = [name.lower() for name in dataset.columns]
+    for name in outputs.values():
+        if name.lower() in taken:
+            raise InputError(
+                f"column {name!r} already exists; set predictionCol, scoresCol or namesCol"
+            )
+        taken.append(name.lower())
+    return outputs
+
+
+@contextmanager
+def _workplace(engine: SparkEngine, shared: str | None) -> Iterator[Folder]:
+    """A folder of this fit's own, which is removed afterwards."""
+    if not shared and not runs_here(engine.spark):
+        raise SettingsError(
+            "set sharedFolder to a folder or Hadoop URI that the driver and all executors can "
+            "write to; only a local master needs none"
+        )
+    with tempfile.TemporaryDirectory(prefix="plt-spark-fit-") as temporary:
+        root, name = engine.folder(shared or temporary), f"fit-{uuid.uuid4().hex}"
+        try:
+            yield root.child(name)
+        finally:
+            with suppress(PltError):  # the JVM may be what failed
+                root.remove(name)

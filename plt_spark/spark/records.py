@@ -1,0 +1,78 @@
+"""Algorithm 2 as a DataFrame, with one record for each example and each node that it trains."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from pyspark import TaskContext
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import types as T
+
+from plt_spark.core.assign import literal_records, packed_records
+from plt_spark.core.sparse import Lists, offsets
+from plt_spark.data.arrays import to_arrow
+from plt_spark.errors import SettingsError
+from plt_spark.model import Model
+from plt_spark.settings import InputSettings, Settings
+from plt_spark.spark.blocks import Columns, Items, good_rows, open_blocks
+from plt_spark.spark.scoring import columns_for
+from plt_spark.spark.shipping import share_model
+
+_ROWS_AT_ONCE = 1024  # a row may give thousands of records
+_PARTITION_SHIFT = 33  # as in Spark's monotonically_increasing_id
+
+
+def record_frame(model: Model, data: DataFrame | str, settings: Settings) -> DataFrame:
+    """The (example, node, sign) records. A path is checked first; a DataFrame is not read yet."""
+    spark, options = _session(data), _input_settings(model, data, settings.input)
+    blocks = open_blocks(spark, data, options, need_labels=True)
+    if isinstance(data, str):
+        blocks.check()
+    schema = T.StructType().add("example", blocks.id_type or T.LongType())
+    schema = schema.add("node", T.IntegerType()).add("sign", T.ByteType())
+    has_ids = blocks.id_type is not None
+    task = partial(_records, share_model(spark, model), has_ids, options.drop_unlabelled)
+    return blocks.map(task, schema)
+
+
+def _session(data: DataFrame | str) -> SparkSession:
+    try:
+        return SparkSession.active() if isinstance(data, str) else data.sparkSession
+    except PySparkException:
+        raise SettingsError("node_records returns a DataFrame, so start a Spark session") from None
+
+
+def _input_settings(model: Model, data: DataFrame | str, given: InputSettings) -> InputSettings:
+    """Rows count as they did in training, unless the caller says otherwise."""
+    trained = model.settings.input
+    inherited = {"drop_unlabelled": trained.drop_unlabelled}
+    if not isinstance(data, str):
+        given = columns_for(model, data, given)
+        if trained.labels_column in data.columns:
+            inherited |= trained.model_dump(include={"labels_column", "label_separator"})
+    unset = {key: value for key, value in inherited.items() if key not in given.model_fields_set}
+    return given.model_copy(update=unset)
+
+
+def _records(
+    shared: Callable[[], Model], has_ids: bool, drop_unlabelled: bool, items: Items
+) -> Iterator[Columns]:
+    model, task = shared(), TaskContext.get()
+    first = (task.partitionId() if task else 0) << _PARTITION_SHIFT
+    for rows in good_rows(items):
+        truth = model.truth(rows)
+        known = truth.items >= 0
+        labels = Lists(offsets(known)[truth.indptr], truth.items[known])
+        kept = np.flatnonzero(np.diff(truth.indptr) >= int(drop_unlabelled))
+        examples = rows.ids if has_ids else to_arrow(first + np.arange(len(rows)))
+        first += len(rows)
+        for start in range(0, len(kept), _ROWS_AT_ONCE):
+            some = kept[start : start + _ROWS_AT_ONCE]
+            row, node, sign = literal_records(
+                model.tree, packed_records(model.tree, labels.take(some))
+            )
+            named = {} if examples is None else {"example": examples.take(to_arrow(some[row]))}
+            yield named | {"node": to_arrow(node), "sign": to_arrow(sign)}
