@@ -1,0 +1,76 @@
+from pathlib import Path
+
+import pytest
+
+from plt_spark.settings import resolve_settings
+
+EXAMPLES = sorted((Path(__file__).parents[2] / "conf").glob("*.yaml"))
+
+
+@pytest.fixture
+def train(cli, numeric, tmp_path):
+    paths = ["--input", numeric / "train.txt", "--model", tmp_path / "model"]
+    return lambda *options: cli("train", *paths, "--engine", "local", *options)
+
+
+def test_summary_has_sizes_and_validation_metrics(train, numeric):
+    outcome = train("--validation", numeric / "test.txt", "--json")
+    assert (outcome.json["rows"], outcome.json["labels"]) == (3000, 40)
+    assert outcome.json["metrics"]["P@1"] > 0.6
+    assert "fit: done" in outcome.err
+    assert "\x1b" not in outcome.err
+
+
+def test_a_model_is_replaced_only_when_asked(train):
+    assert "3,000" in train().out
+    assert train().refused("overwrite")
+    assert train("--overwrite").code == 0
+
+
+def test_dry_run_prints_a_plan_and_changes_nothing(train, tmp_path):
+    assert train("--dry-run", "--json").json["nodes"] == 41
+    assert not (tmp_path / "model").exists()
+    train()
+    before = sorted((tmp_path / "model").rglob("*"))
+    assert train("--dry-run").code == 0
+    assert sorted((tmp_path / "model").rglob("*")) == before
+
+
+def test_settings_apply_in_order(cli, train, tmp_path):
+    config = tmp_path / "settings.yaml"
+    config.write_text("seed: 1\nthreads: 3\ntree: {max_leaves: 9}\ninput: {format: csv}\n")
+    flags = ["--format", "libsvm", "--threads", 2]
+    train("--preset", "fast", "--config", config, *flags, "--set", "seed=7", "--set", "threads=1")
+    settings = cli("info", "--model", tmp_path / "model", "--json").json["settings"]
+    keys = ["solver.loss", "tree.max_leaves", "input.format", "seed", "threads"]
+    assert [settings[key] for key in keys] == ["squared-hinge", 9, "libsvm", 7, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--set", "tree.arty=4"], "did you mean 'tree.arity'"),
+        (["--set", "trees=0"], "setting trees"),
+        (["--preset", "quick"], "unknown preset"),
+        (["--config", "absent.yaml"], "absent.yaml"),
+        (["--validation", "absent.txt"], "absent.txt: no such file"),
+        (["--label-separator", "dash"], "input.label_separator"),
+        (["--master", "local[1]"], "spark engine only"),
+        (["--model", ""], "it is empty"),
+        (["--input", "-"], "stdin"),
+        (["--epochs", "3"], "No such option"),
+    ],
+)
+def test_bad_options_are_refused(train, tmp_path, options, cause):
+    assert train(*options).refused(cause)
+    assert not (tmp_path / "model").exists()
+
+
+def test_a_bad_row_is_named(train, tmp_path):
+    (tmp_path / "bad.txt").write_text("1 0:1\n2 1:nan\n")
+    assert train("--input", tmp_path / "bad.txt").refused("bad.txt, line 2")
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_example_settings_are_valid(example):
+    assert resolve_settings(file=example) != resolve_settings()
