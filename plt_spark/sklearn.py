@@ -121,7 +121,7 @@ class PltClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def predict(self, X: Any) -> Any:
-        """Predictions in the form that y had: classes, lists (best first) or an indicator matrix."""
+        """Predictions in the form of y: classes, lists (best first) or an indicator matrix."""
         rows = self._rows(X)
         if self.target_ == "classes":
             return self.classes_[self._answer(rows, Query(1, beam=self.beam)).positions]
