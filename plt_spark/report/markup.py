@@ -24,6 +24,7 @@ p { color: var(--soft); margin: .3rem 0 .7rem; }
 main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(100%, 420px), 1fr));
   gap: 2rem 3rem; margin-top: 1.5rem; }
 section { overflow-x: auto; }
+div > section + section { margin-top: 1.5rem; }
 section.wide { grid-column: 1 / -1; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .5rem; text-align: right; border-bottom: 1px solid var(--line); }

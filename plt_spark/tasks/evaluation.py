@@ -11,15 +11,14 @@ from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 
 from plt_spark.core import metrics
 from plt_spark.core.decisions import Calibration
 from plt_spark.core.metrics import Pairs
 from plt_spark.core.sparse import Array, Csr, Lists, offsets, row_of_each
 from plt_spark.core.tally import Tally, merge, table
+from plt_spark.data.keys import label_keys
 from plt_spark.data.rows import Rows
-from plt_spark.data.text import hash_strings
 from plt_spark.errors import InputError, SettingsError
 from plt_spark.tasks.fitting import candidates_per_row, fit_decisions, tally_candidates
 
@@ -64,11 +63,11 @@ def tally_for_metrics(
     k = min(max(ks), len(model.labels))
     weights = metrics.inverse_propensity(model.label_counts, model.rows) if weighted else None
     choices = _Choices(model, detail)
+    exact = not (beam or weighted or model.tree.trees > 1)  # the top k are the k highest scores
     tally: Tally = {}
     for x, truth in _batches(model, rows, k):
         raw = _top(model, x, truth, k, beam, weights)
         last = _last_scores(raw, x.rows)
-        exact = not (beam or weighted)
         likely = choices.search(x, truth, raw, last if exact else np.ones(x.rows))
         top = raw._replace(score=choices.calibration.apply(raw.score))
         part = metrics.tally_ranking(top, truth, ks, model.label_counts, model.rows)
@@ -146,12 +145,7 @@ def _truth(model: Model, rows: Rows) -> Lists:
     if rows.labels is None:
         raise InputError("these rows have no labels to compare predictions with")
     truth = model.truth(rows)
-    items = truth.items.astype(np.int64)
-    unseen = np.flatnonzero(items < 0)
-    if len(unseen):
-        items[unseen] = -1 - hash_strings(
-            rows.labels.flatten().take(unseen).cast(pa.large_string())
-        )
+    items = np.where(truth.items >= 0, truth.items, -1 - label_keys(rows).items)
     return Lists(truth.indptr, items)
 
 
@@ -159,7 +153,7 @@ def _top(
     model: Model, x: Csr, truth: Lists, k: int, beam: int = 0, weights: Array | None = None
 ) -> Pairs:
     """Each row's best labels with their raw scores."""
-    calibration = None if weights is None else model.decisions.calibration
+    calibration = model.decisions.calibration
     labels, scores = model.searcher.top_k(x, k, beam=beam, weights=weights, calibration=calibration)
     filled = labels >= 0
     return metrics.judge(np.nonzero(filled)[0], labels[filled], scores[filled], truth)

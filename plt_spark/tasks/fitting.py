@@ -13,7 +13,9 @@ from plt_spark.core.tally import Tally, read_table, sum_by, table
 from plt_spark.settings import CalibrationSettings
 
 MIN_HITS = 10  # with fewer true labels found, nothing is fitted
-FIRST_RANK_WEIGHT = 1.0
+# At equal scores a row's first label is true more often than a later one. One map cannot serve
+# all ranks, so it leans towards those that users see: the first, the next four, then the rest.
+RANK_TIERS, TIER_WEIGHTS = (1, 5), (2.5, 1.0, 0.02)
 _LABEL_STEP = 4  # a label's own histogram has bins this many times wider
 _BINS = len(EDGES)
 
@@ -30,13 +32,13 @@ def tally_candidates(top: Pairs, truth: Lists, k: int, labels: int) -> Tally:
     scored = bins >= 0
     top, bins, rank = top.where(scored), bins[scored], rank[scored]
     values = np.column_stack([np.ones_like(top.hit), top.hit])
+    tier = np.searchsorted(RANK_TIERS, rank, side="right")
     cut = (rank == k - 1) & (k < labels)
     known = truth.items[truth.items >= 0]
     return {
         "rows": np.array([truth.rows], np.int64),
         "true": np.array([len(truth.items)], np.int64),
-        "scores": sum_by(bins, values, _BINS),
-        "first": sum_by(bins[rank == 0], values[rank == 0], _BINS),
+        "scores": sum_by(tier * _BINS + bins, values, len(TIER_WEIGHTS) * _BINS),
         "cut": sum_by(bins[cut], values[cut, 0], _BINS),
         **table("label_scores", top.label.astype(np.int64) * _BINS + bins // _LABEL_STEP, values),
         **table("label_true", known, np.ones(len(known), np.int64)),
@@ -47,11 +49,12 @@ def fit_decisions(tally: Tally, label_counts: Array, settings: CalibrationSettin
     """What the held-out rows in `tally` support: nothing at all when they are too few."""
     if not settings.enabled or not tally or tally["scores"][:, 1].sum() < MIN_HITS:
         return Decisions()
-    weighted = tally["scores"] + (FIRST_RANK_WEIGHT - 1) * tally["first"]
+    tiers = tally["scores"].reshape(len(TIER_WEIGHTS), _BINS, 2)
+    weighted = (tiers * np.array(TIER_WEIGHTS)[:, None, None]).sum(axis=0)
     calibration = fit_calibration(*weighted.T)
     floor = _lowest_sound_bin(tally)
     edges = calibration.apply(EDGES[floor:])
-    pairs, hits = tally["scores"][floor:].T
+    pairs, hits = tiers.sum(axis=0)[floor:].T
     bins = {
         "micro-f1": thresholds.micro_f1_bin(pairs, hits, int(tally["true"][0])),
         "precision": thresholds.precision_bin(pairs, hits, settings.precision),
