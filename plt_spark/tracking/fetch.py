@@ -6,7 +6,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-import mlflow
+from mlflow import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from plt_spark.errors import ModelError
 from plt_spark.store.manifest import MANIFEST
@@ -19,11 +20,11 @@ def download_model(uri: str, target: Path) -> None:
     """Leave the model that a `models:/` or `runs:/` URI names in the new folder `target`."""
     registry = uri.startswith("models:/")
     with connection(registry), tempfile.TemporaryDirectory(dir=target.parent) as temporary:
-        try:
-            root = Path(mlflow.artifacts.download_artifacts(uri, dst_path=temporary))
-        except (mlflow.MlflowException, OSError) as error:
+        try:  # without the code, each file of which would be a request
+            folder = Path(get_artifact_repository(uri).download_artifacts(MODEL_FOLDER, temporary))
+        except (MlflowException, OSError) as error:
             check_server(registry)
             raise ModelError(f"cannot load {uri}: {cause_of(error)}") from None
-        if not (root / MODEL_FOLDER / MANIFEST).exists():
+        if not (folder / MANIFEST).exists():
             raise ModelError(f"{uri} holds no plt-spark model")
-        shutil.move(root / MODEL_FOLDER, target)
+        shutil.move(folder, target)

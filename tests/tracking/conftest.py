@@ -1,0 +1,118 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+
+import mlflow
+import numpy as np
+import pytest
+
+from plt_spark.cli.main import main
+
+
+def _free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def _serving(command, folder, environment):
+    port, log = _free_port(), folder / "server.log"
+    url = f"http://127.0.0.1:{port}"
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            [*map(str, command), "--host", "127.0.0.1", "--port", str(port), "--workers", "1"],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + 300
+        while True:
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            with suppress(OSError), urllib.request.urlopen(f"{url}/health", timeout=5):
+                break
+            time.sleep(0.2)
+        yield url
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture(scope="session")
+def serving():
+    """Runs an mlflow command that serves HTTP, and gives its URL once it answers."""
+    return _serving
+
+
+@pytest.fixture(scope="package")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mlflow")
+    command = [sys.executable, "-m", "mlflow", "server"]
+    command += ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db"]
+    command += ["--artifacts-destination", folder / "artifacts"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with _serving(command, folder, environment) as url:
+        yield url
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    monkeypatch.delenv("MLFLOW_REGISTRY_URI", raising=False)
+
+
+@pytest.fixture
+def client(server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    return mlflow.MlflowClient()
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `plt-spark ... --json`, and gives its result, or its message if it is meant to fail."""
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        status = main([*map(str, arguments), "--json"])
+        out, err = capsys.readouterr()
+        assert status == code, err
+        return err if code else json.loads(out)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """Writes rows whose label L shows in the features from 4L to 4L + 3, or in words like them."""
+
+    def write(rows, labels, seed=0, *, shuffled=False, width=None, text=False):
+        random = np.random.default_rng(seed)
+        lines = [f"{rows} {width} {labels}"] if width else []
+        for row in range(rows):
+            topic = row % labels
+            label = random.integers(labels) if shuffled else topic
+            features = sorted(
+                {*(4 * topic + random.permutation(4)[:3]), random.integers(4 * labels)}
+            )
+            if text:
+                words = " ".join(f"word{feature}" for feature in features)
+                lines.append(f"__label__topic{label} {words} seed{seed}")
+            else:
+                pairs = " ".join(f"{feature}:{random.uniform(0.5, 1):.4f}" for feature in features)
+                lines.append(f"{label} {pairs}")
+        path = tmp_path_factory.mktemp("table") / "rows.txt"
+        path.write_text("\n".join(lines) + "\n")
+        return path
+
+    return write
