@@ -16,7 +16,7 @@ from plt_spark.cli.output import printable
 from plt_spark.cli.progress import amount
 from plt_spark.pipeline.events import Advanced, Event, Finished, Listener, Notice, Started
 
-_STAGE_WIDTH = 16
+_STAGE_WIDTH = 17
 
 
 @contextmanager

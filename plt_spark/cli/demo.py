@@ -18,7 +18,7 @@ from plt_spark.cli.progress import progress
 from plt_spark.cli.train import brief, run_training
 from plt_spark.errors import SettingsError
 from plt_spark.pipeline.events import Events
-from plt_spark.settings import InputSettings, Settings
+from plt_spark.settings import InputSettings, resolve_settings
 
 _FOLDER = "plt-spark-demo"
 _MARKER = ".plt-spark-demo"
@@ -36,8 +36,8 @@ def demo(output: str | None, engine: str, master: str | None, as_json: bool) -> 
 
     folder = _claim(local_folder(output or _FOLDER).absolute())
     train, test, model = (folder / name for name in ("train.txt", "test.txt", "model"))
-    keywords = {"validation": test, "engine": engine, "master": master, "overwrite": True}
-    start = partial(start_training, train, model, Settings(), **keywords)
+    start = partial(start_training, train, model, resolve_settings(), validation=test)
+    start = partial(start, engine=engine, master=master, overwrite=True)
     with progress() as listener:
         train.unlink(missing_ok=True)
         test.unlink(missing_ok=True)

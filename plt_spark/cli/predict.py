@@ -77,11 +77,12 @@ def predict(model: str, data: str, output: str | None, overwrite: bool, **option
         with model_for(model, engine, master, settings, events) as opened:
             settings = as_trained(settings, opened, data, need_labels=False)
             query = _with_label_files(query, opened, options["weights"], options["allowed"])
+            opened.check_query(query)
             prediction = Prediction(opened, data, query, settings, engine, master, events)
             if output is None:
                 prediction.print()
             else:
-                with events.stage("predict"):
+                with events.stage("write predictions"):
                     prediction.write(output, overwrite)
 
 

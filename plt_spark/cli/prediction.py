@@ -58,16 +58,15 @@ class Prediction:
         if self.engine == "local":
             records.write_json_lines(records.records_of_batches(self._batches()), file)
             return
-        rows: Generator[dict[str, Any]] = self._on_spark(None, False)
+        rows: Generator[dict[str, Any], None, None] = self._on_spark(None, False)
         with closing(rows):  # which stops Spark, also when the reader leaves early
             records.write_json_lines(records.records_of_rows(rows), file)
 
     def _on_spark(self, output: str | None, overwrite: bool) -> Any:
         from plt_spark.spark.scoring import predict_to
 
-        return predict_to(
-            self.model, self.data, output, self.query, self.settings, self.master, overwrite
-        )
+        asked = self.model, self.data, output, self.query, self.settings
+        return predict_to(*asked, self.master, overwrite, events=self.events)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         skipped: list[SkippedRow] = []
