@@ -59,14 +59,15 @@ class Predictor:
     def predict(self, frame: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
         model = self.model
         try:
-            rows = rows_from_memory(list(frame["text"])) if model.manifest.text else _sparse(frame)
+            rows = _text(frame) if model.manifest.text else _sparse(frame)
             found = model.answer(rows, _query(params or {}), threads=1)
         except (InputError, SettingsError) as error:  # the server answers this one with a 400
             raise MlflowException.invalid_parameter_value(str(error)) from None
         columns = {"labels": model.labels[found.positions], "scores": found.scores}
         bounds = list(zip(found.indptr[:-1], found.indptr[1:], strict=True))
         lists = {name: [c[a:b].tolist() for a, b in bounds] for name, c in columns.items()}
-        return pd.DataFrame(lists, index=frame.index, dtype=object)
+        index = frame.index if len(frame) == len(rows) else None
+        return pd.DataFrame(lists, index=index, dtype=object)
 
 
 def _query(params: Mapping[str, Any]) -> Query:
@@ -74,6 +75,12 @@ def _query(params: Mapping[str, Any]) -> Query:
     if number is not None and tuned is not None:
         raise SettingsError("give threshold or tuned_threshold, not both")
     return Query(params.get("top_k"), number if tuned is None else tuned, params.get("beam"))
+
+
+def _text(frame: pd.DataFrame) -> Rows:
+    cells = list(frame["text"])
+    packed = len(cells) == 1 and np.ndim(cells[0]) == 1  # how MLflow passes {"text": ["a", "b"]}
+    return rows_from_memory(list(cells[0]) if packed else cells)
 
 
 def _sparse(frame: pd.DataFrame) -> Rows:
