@@ -68,7 +68,7 @@ class Gate:
         data, engine = training.request.validation, training.engine
         calibrated = any(model.manifest.calibrated_on == "validation" for model in models)
         rows = HeldOut(data, REPORTED_HALF) if calibrated else HeldOut(data)
-        scores = []
+        scores: list[Score] = []
         for model in models:
             count = partial(_tally, ks=self.ks, detail=not scores)
             tally = tally_rows(engine, engine.share(model), rows, training.settings, count)
