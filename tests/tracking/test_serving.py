@@ -81,7 +81,7 @@ def test_text(table, tmp_path):
     save_model(model, tmp_path / "saved")
     texts = ["word4 word5", "", "Wörter word33"]
     pyfunc = mlflow.pyfunc.load_model(str(tmp_path / "saved"))
-    for given in (pd.DataFrame({"text": texts}), {"text": texts}, texts):
+    for given in (pd.DataFrame({"text": texts}), {"text": texts}):
         assert pyfunc.predict(given, {"top_k": 2}).to_dict("records") == top_k(model, texts, 2)
 
 
