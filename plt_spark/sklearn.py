@@ -16,7 +16,6 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from plt_spark.api import start_training
 from plt_spark.core.sparse import Array, row_of_each
 from plt_spark.data.arrays import unpack_lists
 from plt_spark.data.memory import rows_from_memory
@@ -25,6 +24,7 @@ from plt_spark.errors import InputError, SettingsError
 from plt_spark.model import Model, Predictions, available_cores
 from plt_spark.pipeline.census import block_bytes
 from plt_spark.query import Query, Threshold
+from plt_spark.runs import start_training
 from plt_spark.settings import Settings, resolve_settings
 from plt_spark.store.folder import LocalFolder
 from plt_spark.store.manifest import MANIFEST, newest_manifest
@@ -115,9 +115,10 @@ class PltClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = _classes(target, y, rows)
         self._columns = np.searchsorted(self.classes_, self.model_.labels)
         self._sparse_y = sparse.issparse(y)
-        vars(self).pop("n_features_in_", None)
         if rows.text is None:
             self.n_features_in_ = rows.width
+        elif hasattr(self, "n_features_in_"):
+            del self.n_features_in_
         return self
 
     def predict(self, X: Any) -> Any:

@@ -82,7 +82,7 @@ def prediction_column(model: Model, frame: DataFrame, name: str, query: Query) -
     names = ColumnNames(text=(name,)) if is_text(kind) else ColumnNames(features=(name,))
     shared, arrow_type = share_model(frame.sparkSession, model), to_arrow_type(kind)
 
-    def predict(values):  # type: ignore[no-untyped-def]  # Spark inspects annotations
+    def predict(values: Any) -> Any:
         faults: Faults = {}
         rows = table_rows({name: _from_pandas(values, arrow_type)}, names, faults)
         if faults:
@@ -90,7 +90,8 @@ def prediction_column(model: Model, frame: DataFrame, name: str, query: Query) -
         return prediction_batch(shared(), rows, query, 1).to_pandas()
 
     udf: Any = F.pandas_udf
-    return udf(predict, _schema(model, None))(column)
+    # Spark inspects annotations, and a lambda has none.
+    return udf(lambda values: predict(values), _schema(model, None))(column)
 
 
 def quoted(name: str) -> Column:
