@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 pinned = $(shell $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) and print("-c $(1)")')
 inside = PATH="$(abspath $(1))/bin:$$PATH"
 
-.PHONY: demo test test-spark35 lint install java python
+.PHONY: demo test test-spark35 lint install zip java python
 
 demo: java $(VENV)/.installed
 	$(call inside,$(VENV)) plt-spark demo
@@ -28,6 +28,11 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/mypy
 
 install: $(VENV)/.installed
+
+# The package for spark-submit --py-files.
+zip:
+	mkdir -p dist && rm -f dist/plt_spark.zip
+	$(PYTHON) -m zipfile -c dist/plt_spark.zip plt_spark
 
 java:
 	@"$${JAVA_HOME:+$$JAVA_HOME/bin/}java" -version 2>&1 \

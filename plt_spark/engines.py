@@ -75,6 +75,15 @@ def as_data(data: Any) -> Any:
     raise SettingsError(f"data must be a path or a Spark DataFrame, not {type(data).__name__}")
 
 
+def load_model(model: Location) -> Model:
+    """A model with all of it read and checked."""
+    if is_local(os.fspath(model)):
+        return Model.open(model)
+    opened = open_model(model)
+    opened.searcher  # noqa: B018
+    return opened
+
+
 def open_model(location: Location, engine: Engine | None = None) -> Model:
     """A model whose weights are not read until its first search."""
     location = os.fspath(location)

@@ -56,12 +56,12 @@ class TextSettings(_Group):
 class TreeSettings(_Group):
     """The tree's shape, and the k-means that fills it."""
 
-    arity: int = Field(16, ge=2, le=64)
-    max_leaves: int = Field(100, ge=2, le=MAX_CHILDREN)
-    iterations: int = Field(8, ge=1)
+    arity: int = Field(32, ge=2, le=64)
+    max_leaves: int = Field(64, ge=2, le=MAX_CHILDREN)
+    iterations: int = Field(5, ge=1)
     rounds: int = Field(2, ge=1)
     embedding_rows: int = Field(1000, ge=1)
-    embedding_features: int = Field(256, ge=1)
+    embedding_features: int = Field(128, ge=1)
     max_new_labels: float = Field(0.3, ge=0, le=1)
 
 
@@ -72,7 +72,7 @@ class SolverSettings(_Group):
     c: float | None = Field(None, gt=0, le=1e6)
     prune: float | None = Field(None, ge=0)
     max_weights: int | None = Field(None, ge=1)
-    tolerance: float = Field(0.1, gt=0)
+    tolerance: float = Field(1.0, gt=0)
     max_epochs: int = Field(50, ge=1)
     rounds: int | None = Field(None, ge=1)
 

@@ -32,7 +32,7 @@ _TRACKING_URI = "MLFLOW_TRACKING_URI"
 @json_option
 def demo(output: str | None, engine: str, master: str | None, as_json: bool) -> None:
     """Train on generated data with tracking, and predict."""
-    from plt_spark.api import start_training
+    from plt_spark.runs import start_training
 
     folder = _claim(local_folder(output or _FOLDER).absolute())
     train, test, model = (folder / name for name in ("train.txt", "test.txt", "model"))

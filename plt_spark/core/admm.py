@@ -57,7 +57,7 @@ def propose(
     w += z
     w *= root
     add_duals(problem, targets, flat, a)
-    ascend(problem, targets, flat, a, PASSES, 0.0, seed)
+    ascend(problem, targets, flat, a, a[:0], PASSES, 0.0, seed)
     w /= root
     w -= z
     w *= RELAXATION

@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plt_spark.core.hashing import derive_seed
-from plt_spark.core.jit import kernel
+from plt_spark.core.jit import inline, kernel
 from plt_spark.core.simd import (
     LANES,
     absolute,
     aligned_zeros,
     at,
     choose,
+    count_bits,
     greater,
     lane,
     load,
     lowest_bit,
     splat,
 )
-from plt_spark.core.solver import Problem, Targets, ascend
+from plt_spark.core.solver import Problem, Targets, add_duals, ascend
 from plt_spark.core.sparse import Array, Csr
 
 CERTAIN = 30.0  # an intercept whose factor is 1 in float32, under either loss
@@ -158,16 +159,19 @@ def fit_family(
     """The weights and intercepts of `width` siblings. One that sees one class is a constant."""
     parts, intercepts = [], []
     w, a = aligned_zeros(LANES * columns.slots), aligned_zeros(LANES * len(problem.cost))
+    lag = aligned_zeros(len(a))
     for group, positive in enumerate(bits):
         always, ever = int(np.bitwise_and.reduce(positive)), int(np.bitwise_or.reduce(positive))
         targets = Targets(positive, ever & ~always, fit.hinge)
         if group:
             w[:], a[:] = 0, 0
         seed = derive_seed(fit.seed, group)
-        ascend(problem, targets, w, a, fit.max_epochs, fit.tolerance, seed)
+        ascend(problem, targets, w, a, lag, fit.max_epochs, fit.tolerance, seed)
+        add_duals(problem, targets, w, lag)
+        a += lag
         intercepts.append(with_constants(w[:LANES], always, ever))
         node = first_node + LANES * group
-        parts.append(Weights(*_prune(columns, w, a, problem.cost, positive, fit.prune, node)))
+        parts.append(_prune(columns, w, a, problem.cost, positive, fit.prune, node))
     weights = Weights.join(parts)
     _round_to_bfloat16(weights.weight)
     return weights, np.concatenate(intercepts)[:width]
@@ -194,38 +198,56 @@ def _round_to_bfloat16(values: Array) -> None:
     bits &= 0xFFFF0000
 
 
-@kernel
 def _prune(
     columns: Columns, w: Array, a: Array, cost: Array, positive: Array, prune: float, first: int
-) -> tuple[Array, Array, Array]:
-    node, feature = np.empty(0, np.int32), np.empty(0, np.int32)
-    weight = np.empty(0, np.float32)
-    size = 0
-    for position in range(len(columns.slot)):
-        slot = at(columns.slot, position)
-        if slot > 0:
-            weights = load(w, LANES * slot)
-        else:
-            step = at(cost, ~slot) * at(columns.value, position)
-            weights = load(a, LANES * ~slot) * choose(
-                at(positive, ~slot), splat(step), splat(-step)
-            )
-        large = greater(absolute(weights), splat(prune))
-        if size + LANES > len(node):
-            room = 2 * size + len(columns.slot) + LANES
-            node, feature, weight = _grown(node, room), _grown(feature, room), _grown(weight, room)
-        while large:
-            child = lowest_bit(large)
-            large &= large - 1
-            node[size], feature[size] = first + child, at(columns.feature, position)
-            weight[size] = lane(weights, child)
-            size += 1
-    return node[:size], feature[:size], weight[:size]
+) -> Weights:
+    large = np.empty(len(columns.slot), np.uint16)
+    size = _mark_large(columns, w, a, cost, positive, prune, large)
+    out = Weights(np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.float32))
+    _copy_large(columns, w, a, cost, positive, large, first, out)
+    return out
+
+
+@inline
+def _weights_of(slot: int, value: float, w: Array, a: Array, cost: Array, positive: Array) -> Any:
+    if slot > 0:
+        return load(w, LANES * slot)
+    step = at(cost, ~slot) * value
+    return load(a, LANES * ~slot) * choose(at(positive, ~slot), splat(step), splat(-step))
 
 
 @kernel
-def _grown(values: Array, size: int) -> Array:
-    out = np.empty(size, values.dtype)
-    for i in range(len(values)):
-        out[i] = values[i]
-    return out
+def _mark_large(
+    columns: Columns, w: Array, a: Array, cost: Array, positive: Array, prune: float, large: Array
+) -> int:
+    size = 0
+    for i in range(len(large)):
+        weights = _weights_of(at(columns.slot, i), at(columns.value, i), w, a, cost, positive)
+        lanes = greater(absolute(weights), splat(prune))
+        large[i] = lanes
+        size += count_bits(lanes)
+    return size
+
+
+@kernel
+def _copy_large(
+    columns: Columns,
+    w: Array,
+    a: Array,
+    cost: Array,
+    positive: Array,
+    large: Array,
+    first: int,
+    out: Weights,
+) -> None:
+    size = np.uint64(0)
+    for i in range(len(large)):
+        lanes = np.int64(large[i])
+        if lanes:
+            weights = _weights_of(at(columns.slot, i), at(columns.value, i), w, a, cost, positive)
+            while lanes:
+                child = lowest_bit(lanes)
+                lanes &= lanes - 1
+                out.node[size], out.feature[size] = first + child, at(columns.feature, i)
+                out.weight[size] = lane(weights, child)
+                size += np.uint64(1)

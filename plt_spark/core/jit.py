@@ -10,7 +10,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def kernel(function: F) -> F:
     """Compile `function` at its first call. Pass writable arrays: read-only ones compile again."""
-    options = {"nogil": True, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
         # A cached kernel would ignore NUMBA_BOUNDSCHECK.
         cache = not getattr(numba.config, "BOUNDSCHECK", False)

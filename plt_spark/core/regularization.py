@@ -1,4 +1,9 @@
-"""The default strength of regularisation and pruning."""
+"""The default C and pruning cut, from the data's statistics.
+
+Logistic loss never stops pulling, so with few examples the regulariser leaves a rare label
+badly under-confident, and such labels want a large C. Labels with many examples overfit at that
+C. The constants were chosen on rows held out of the training sets of docs/benchmarks.md.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +14,15 @@ from plt_spark.core.tree import Tree
 
 
 def family_costs(tree: Tree, rows: Array, hinge: bool) -> Array:
-    return np.full(tree.nodes + 1, 1.0 if hinge else 20.0)
+    """Each family's C. `rows[v + 1]` counts node v's positive rows."""
+    if hinge:
+        return np.full(tree.nodes + 1, 1.0)
+    typical = np.exp(np.log(np.maximum(rows[tree.leaves[0] + 1], 1)).mean())
+    leaves = np.bincount(tree.parent + 1, tree.label >= 0, tree.nodes + 1)
+    of_leaves, of_inner = max(100 / typical**0.75, 4.0), max(22 / typical**0.35, 4.0)
+    return np.where(2 * leaves > tree.widths, of_leaves, of_inner).round(1)
 
 
-def default_prune(hinge: bool) -> float:
-    return 0.1 if hinge else 0.3
+def default_prune(c: Array, hinge: bool) -> Array:
+    """Weights grow with C, and the cut with them."""
+    return np.full(len(c), 0.1) if hinge else 0.1 * np.cbrt(c)

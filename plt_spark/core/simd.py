@@ -182,6 +182,11 @@ def lowest_bit(builder: Any, mask: Any) -> Any:
     return builder.cttz(mask, ir.IntType(1)(0))
 
 
+@_on_values(types.int64, types.int64)
+def count_bits(builder: Any, mask: Any) -> Any:
+    return builder.ctpop(mask)
+
+
 @_on_values(types.float32, types.uint32)
 def float_from_bits(builder: Any, word: Any) -> Any:
     return builder.bitcast(word, _F32)

@@ -86,12 +86,23 @@ def _prefetch_row(problem: Problem, row: int, a: Array) -> None:
 
 @kernel
 def ascend(
-    problem: Problem, targets: Targets, w: Array, a: Array, epochs: int, tolerance: float, seed: int
+    problem: Problem,
+    targets: Targets,
+    w: Array,
+    a: Array,
+    lag: Array,
+    epochs: int,
+    tolerance: float,
+    seed: int,
 ) -> int:
     """Improve `w` and `a` in place until Σ|p - a| ≤ tolerance·Σa in every lane.
 
     p is the dual that the current margin asks for: minus the loss's slope. Returns the number
     of passes made, at most `epochs`.
+
+    Unless `lag` is empty, it receives what must be added to `a` to get its mean over the last
+    pass. Every step moves the intercept and the common features, so the last iterate carries the
+    noise of its last few rows, and the mean does not.
     """
     rows = len(problem.cost)
     order = np.arange(rows)
@@ -104,6 +115,7 @@ def ascend(
             row = at(order, turn)
             prefetch(problem.x.indptr, at(order, min(turn + 6, rows - 1)))
             _prefetch_row(problem, at(order, min(turn + 2, rows - 1)), a)
+            prefetch(lag, LANES * row)
             cost = splat(at(problem.cost, row))
             y = choose(at(targets.positive, row), one, splat(-1.0))
             dual = load(a, LANES * row)
@@ -125,6 +137,10 @@ def ascend(
                 dual = dual + d
                 store(a, LANES * row, dual)
                 _add_row(problem.x, row, d * cost * y, w)
+            else:
+                d = zero
+            if len(lag):
+                store(lag, LANES * row, d * splat(-turn / rows))
             mass = mass + dual
         allowed = splat(tolerance) * mass
         if not greater(gap, allowed) & targets.active:

@@ -71,15 +71,12 @@ def fit_nodes(job: Job, tree: Tree, sizes: Sizes, plan: Plan, folder: Folder, ru
 def _rules(job: Job, tree: Tree, sizes: Sizes) -> FamilyRules:
     solver, families = job.settings.solver, np.flatnonzero(tree.widths)
     hinge = solver.loss == "squared-hinge"
-    prune = default_prune(hinge) if solver.prune is None else solver.prune
+    c = family_costs(tree, sizes.rows, hinge)[families]
+    c = c if solver.c is None else np.full_like(c, solver.c)
+    prune = default_prune(c, hinge) if solver.prune is None else np.full_like(c, solver.prune)
     seed = derive_seed(job.settings.seed, 3)
-    fit = Fit(hinge, 1.0, prune, solver.tolerance, solver.max_epochs, seed)
-    c = (
-        family_costs(tree, sizes.rows, hinge)
-        if solver.c is None
-        else np.full(tree.nodes + 1, solver.c)
-    )
-    described = tree.starts[families], tree.widths[families], c[families]
+    fit = Fit(hinge, 0.0, 0.0, solver.tolerance, solver.max_epochs, seed)
+    described = tree.starts[families], tree.widths[families], c, prune
     return FamilyRules(fit, families, *described, job.census.features, solver.max_weights)
 
 

@@ -92,7 +92,7 @@ class _Memory:
 
     def working(self, rows: Any, stored: Any) -> Any:
         """One family's own copy of its rows, its duals, and its weights dense and pruned."""
-        return 8 * stored + (_LINE + 48) * rows + (_LINE + 96) * self.features(stored)
+        return 8 * stored + (2 * _LINE + 48) * rows + (_LINE + 96) * self.features(stored)
 
     def shard(self, rows: Any, stored: Any) -> Any:
         """A shard's rows at their peak, its duals, and five copies of its weights."""
@@ -193,7 +193,7 @@ def _shard(
         nodes = np.arange(tree.starts[family], tree.starts[family + 1])
         groups = -(-len(nodes) // LANES)
         # Shards are drawn by hash, so allow for one that is three deviations too large.
-        share = np.minimum((1 + 3 * np.sqrt(counts / rows)) / counts, 1)
+        share = np.clip((1 + 3 * np.sqrt(counts / rows)) / counts, 1 / rows, 1)
         need = memory.shard(rows * share, stored * share)
         if need[-1] > budget:
             raise _too_small(settings, memory.fixed + need[-1])

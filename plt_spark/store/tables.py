@@ -80,4 +80,5 @@ def _positions(count: int) -> Array:
 
 def _table(**columns: Array | pa.Array) -> pa.Table:
     arrays = [to_arrow(c) if isinstance(c, np.ndarray) else c for c in columns.values()]
-    return pa.Table.from_arrays(arrays, names=list(columns))
+    fields = [pa.field(n, a.type, a.null_count > 0) for n, a in zip(columns, arrays, strict=True)]
+    return pa.Table.from_arrays(arrays, schema=pa.schema(fields))

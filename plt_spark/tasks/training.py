@@ -58,9 +58,10 @@ class FamilyRules:
 
     fit: Fit
     families: Array  # ascending
-    first: Array  # for each of `families`: its first node, its width and its C
+    first: Array  # for each of `families`: its first node, width, C and pruning cut
     widths: Array
     c: Array
+    prune: Array
     width: int  # of the feature space
     max_weights: int | None
 
@@ -68,7 +69,8 @@ class FamilyRules:
         """The family's first node, its width and its fit."""
         i = int(np.searchsorted(self.families, family))
         seed = derive_seed(self.fit.seed, family)
-        return int(self.first[i]), int(self.widths[i]), self.fit._replace(c=self.c[i], seed=seed)
+        fit = self.fit._replace(c=float(self.c[i]), prune=float(self.prune[i]), seed=seed)
+        return int(self.first[i]), int(self.widths[i]), fit
 
 
 @dataclass(frozen=True, eq=False)

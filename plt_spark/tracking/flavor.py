@@ -15,7 +15,7 @@ from typing import Any
 import mlflow
 from mlflow.models.model import ModelInfo
 
-from plt_spark.api import load
+from plt_spark.engines import load_model as load
 from plt_spark.errors import ModelError
 from plt_spark.model import Model
 from plt_spark.tracking import serving

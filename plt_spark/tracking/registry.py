@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import mlflow
 
-from plt_spark.api import load
+from plt_spark.engines import load_model
 from plt_spark.errors import ModelError, RunError, SettingsError
 from plt_spark.tracking.server import connection, failures
 
@@ -105,7 +105,7 @@ class Registry:
             wanted = "version before its champion" if to is None else f"version {to}"
             known = ", ".join(map(str, sorted(versions)))
             raise ModelError(f"{self.name} has no {wanted}; --to takes one of {known}")
-        load(self.uri(target))  # refuses a damaged one
+        load_model(self.uri(target))  # refuses a damaged one
         today = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())
         hold = f"rolled back to version {target} on {today}"
         self._client.set_registered_model_tag(self.name, _HOLD, hold)

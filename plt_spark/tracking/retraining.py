@@ -13,7 +13,6 @@ from typing import Any, Literal
 
 import mlflow
 
-from plt_spark.api import start_training
 from plt_spark.data.files import is_local
 from plt_spark.engines import disk_errors, open_model
 from plt_spark.errors import RunError
@@ -21,6 +20,7 @@ from plt_spark.model import Model
 from plt_spark.pipeline.events import Listener, Notice
 from plt_spark.pipeline.training import Training
 from plt_spark.report import render_report
+from plt_spark.runs import start_training
 from plt_spark.settings import Settings
 from plt_spark.store.folder import Folder, LocalFolder
 from plt_spark.store.manifest import MANIFEST

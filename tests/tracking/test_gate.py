@@ -1,8 +1,8 @@
 import pytest
 
 import plt_spark
-from plt_spark.api import start_training
 from plt_spark.errors import ModelError, SettingsError
+from plt_spark.runs import start_training
 from plt_spark.settings import RetrainSettings, resolve_settings
 from plt_spark.tracking.gate import Gate, check_comparable
 

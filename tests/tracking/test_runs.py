@@ -11,9 +11,9 @@ import mlflow
 import pytest
 
 import plt_spark
-from plt_spark.api import start_training
 from plt_spark.errors import InputError, ModelError, RunError
 from plt_spark.pipeline.events import Notice, Started
+from plt_spark.runs import start_training
 from plt_spark.settings import Settings
 from plt_spark.tracking.retraining import retrain
 from plt_spark.tracking.runs import train_tracked

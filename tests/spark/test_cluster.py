@@ -1,0 +1,88 @@
+"""jobs/train.py on a standalone master and two workers, through failures."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+import plt_spark
+from benchmarks.cluster import standalone_cluster
+from tests.samples import contents, topical_lines, write_parts
+
+pytestmark = [pytest.mark.spark, pytest.mark.slow]
+JOB = Path(__file__).parents[2] / "jobs" / "train.py"
+SETTINGS = {"tree.max_leaves": 40, "task_memory_mb": 1, "solver.rounds": 4}
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+CONF = {
+    "spark.executor.memory": "600m",
+    "spark.executor.extraJavaOptions": QUICK_JVM,
+    "spark.driver.extraJavaOptions": QUICK_JVM,
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with standalone_cluster(tmp_path_factory.mktemp("cluster"), memory="600m") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("undisturbed")
+    data = write_parts(folder / "data", topical_lines(2500, 600), 3)
+    return data, contents(plt_spark.train(data, folder / "m", SETTINGS, engine="local"))
+
+
+def submit(cluster, data, model, *extra, conf=CONF):
+    options = [word for key, value in SETTINGS.items() for word in ("--set", f"{key}={value}")]
+    log = model.with_name(f"driver-{time.monotonic_ns()}.log")
+    return cluster.submit(
+        JOB, "--input", data, "--model", model, *options, *extra, log=log, conf=conf
+    ), log
+
+
+def await_stage(job, log, model, stage):
+    deadline = time.monotonic() + 900
+    while not list(model.glob(f"scratch/*/{stage}-*/*.cells")):
+        assert job.poll() is None and time.monotonic() < deadline, log.read_text()[-4000:]
+        time.sleep(0.02)
+
+
+def test_a_lost_executor_a_killed_worker_and_speculation_change_nothing(
+    cluster, undisturbed, tmp_path
+):
+    (data, expected), model = undisturbed, tmp_path / "m"
+    eager = {"": "true", ".multiplier": "1", ".quantile": "0.1", ".minTaskRuntime": "1ms"}
+    conf = CONF | {f"spark.speculation{key}": value for key, value in eager.items()}
+    job, log = submit(cluster, data, model, "--validation", data, conf=conf)
+    await_stage(job, log, model, "fit")
+    cluster.executors()[0].kill()
+    await_stage(job, log, model, "round-2")
+    daemons = [daemon for executor in cluster.executors() for daemon in executor.children()]
+    workers = [worker for daemon in daemons for worker in daemon.children()]
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
+    assert job.wait(900) == 0, log.read_text()[-4000:]
+    assert workers and contents(model) == expected
+    trained = plt_spark.load(model)
+    assert trained.info()["metrics"]["P@1"] > 0.9
+    assert len(list(model.glob("run-*/*/*"))) == len(trained.manifest.parts())
+
+
+def test_a_killed_driver_spoils_no_model_and_resumes(cluster, undisturbed, tmp_path):
+    (data, expected), model = undisturbed, tmp_path / "m"
+    old = contents(plt_spark.train(data, model, {"seed": 9}, engine="local"))
+    job, log = submit(cluster, data, model, "--overwrite")
+    await_stage(job, log, model, "round-1")
+    for process in [*psutil.Process(job.pid).children(recursive=True), job]:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    job.wait()
+    assert contents(model) == old
+    job, log = submit(cluster, data, model, "--overwrite", "--resume")
+    assert job.wait(900) == 0, log.read_text()[-4000:]
+    assert "resuming run-" in log.read_text()
+    assert contents(model) == expected and not (model / "scratch").exists()

@@ -1,0 +1,125 @@
+import os
+import uuid
+
+import numpy as np
+import pytest
+from pyspark.sql import functions as F
+
+import plt_spark
+from plt_spark.pipeline.events import Advanced, Fact
+from plt_spark.runs import start_training
+from plt_spark.settings import resolve_settings
+from plt_spark.spark.placement import keys_for
+from tests.samples import contents, topical_lines, write_parts
+
+pytestmark = pytest.mark.spark
+SMALL = {"tree.max_leaves": 10, "tree.arity": 4}
+TIGHT = {"tree.max_leaves": 40, "task_memory_mb": 1, "solver.rounds": 3}
+LINES = [*topical_lines(), " 1:1\n"]
+
+
+def locally(tmp_path, lines, settings, **options):
+    data = write_parts(tmp_path / "local-data", lines)
+    return plt_spark.train(data, tmp_path / "local", settings, engine="local", **options)
+
+
+def as_frame(spark, lines):
+    rows = []
+    for line in lines:
+        labels, _, pairs = line.partition(" ")
+        indices, values = zip(*(pair.split(":") for pair in pairs.split()), strict=True)
+        features = list(map(int, indices)), list(map(float, values))
+        rows.append(([int(label) for label in labels.split(",") if label], features))
+    schema = "labels array<long>, features struct<indices: array<int>, values: array<float>>"
+    return spark.createDataFrame(rows, schema)
+
+
+@pytest.fixture
+def hadoop(spark, tmp_path):
+    """`tmp_path` under a scheme that only Hadoop can open."""
+    name = uuid.uuid4().hex
+    key = f"fs.viewfs.mounttable.{name}.link./data"
+    spark.conf.set(key, tmp_path.as_uri())
+    yield f"viewfs://{name}/data"
+    spark.conf.unset(key)
+
+
+def test_each_group_gets_its_own_partition(spark):
+    keys = spark.createDataFrame([(int(key),) for key in keys_for(13)], "slot int")
+    placed = keys.repartition(13, "slot").select("slot", F.spark_partition_id()).collect()
+    assert sorted(map(tuple, placed)) == sorted(zip(keys_for(13), range(13), strict=True))
+
+
+@pytest.mark.spark35
+def test_spark_gives_the_local_model_and_leaves_the_session_as_it_was(spark, tmp_path):
+    before = sorted(spark.sql("SET").collect())
+    model = plt_spark.train(write_parts(tmp_path / "data", LINES), tmp_path / "m", SMALL)
+    assert contents(model) == contents(locally(tmp_path, LINES, SMALL))
+    assert sorted(spark.sql("SET").collect()) == before
+    assert sorted(os.listdir(tmp_path / "m")) == ["manifest.json", model.manifest.run]
+    run = tmp_path / "m" / model.manifest.run
+    tree, labels, weights = (
+        spark.read.parquet(str(run / t)) for t in ("tree", "labels", "weights")
+    )
+    assert tree.join(labels, "label_index").count() == 120
+    expected = sum(weight for _, _, weight in contents(model)[1])
+    assert weights.agg(F.sum("weight")).first()[0] == pytest.approx(expected)
+
+
+def test_partitions_and_row_order_do_not_change_the_model(spark, tmp_path):
+    expected, frame = contents(locally(tmp_path, LINES, SMALL)), as_frame(spark, LINES)
+    for parts in (1, 2, 7):
+        shuffled = frame.orderBy(F.rand(parts)).repartition(parts)
+        assert contents(plt_spark.train(shuffled, tmp_path / f"m{parts}", SMALL)) == expected
+
+
+def test_an_interrupted_sharded_run_resumes_unless_data_or_settings_changed(spark, tmp_path):
+    lines, events = topical_lines(2500, 600), []
+    data, target = write_parts(tmp_path / "data", lines, 2), tmp_path / "m"
+
+    def interrupt(event):
+        if isinstance(event, Advanced) and event.job == "round-3":
+            raise KeyboardInterrupt
+
+    settings = resolve_settings(TIGHT)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        start_training(data, target, settings, listeners=[interrupt]) as run,
+    ):
+        run.run()
+    with pytest.raises(plt_spark.SettingsError, match="seed was 0 and is now 1"):
+        plt_spark.train(data, target, TIGHT | {"seed": 1}, resume=True)
+    with pytest.raises(plt_spark.SettingsError, match="the data has changed"):
+        plt_spark.train(write_parts(tmp_path / "less", lines[1:]), target, TIGHT, resume=True)
+    with start_training(data, target, settings, listeners=[events.append], resume=True) as run:
+        run.run()
+    reused = {e.value for e in events if isinstance(e, Fact) and e.name == "reused_stage"}
+    assert {"embed", "cluster", "fit", "round-2"} <= reused and "round-3" not in reused
+    assert contents(target) == contents(locally(tmp_path, lines, TIGHT))
+    assert not (target / "scratch").exists()
+
+
+@pytest.mark.spark35
+def test_input_scratch_and_model_on_a_hadoop_file_system(spark, tmp_path, hadoop):
+    write_parts(tmp_path / "data", LINES, 2)
+    settings = SMALL | {"calibration.holdout": 0.3}
+    expected = locally(tmp_path, LINES, settings)
+    plt_spark.train(tmp_path / "data", tmp_path / "m [1]", {"seed": 5}, engine="local")
+    (tmp_path / "m [1]" / "manifest.json").rename(tmp_path / "old")
+    (tmp_path / "m [1]" / "manifest.json").mkdir()
+    (tmp_path / "old").rename(tmp_path / "m [1]" / "manifest.json" / "part-0")
+    with pytest.raises(plt_spark.ModelError, match="already holds a model"):
+        plt_spark.train(f"{hadoop}/data", f"{hadoop}/m [1]", settings)
+    model = plt_spark.train(f"{hadoop}/data", f"{hadoop}/m [1]", settings, overwrite=True)
+    assert contents(model) == contents(tmp_path / "m [1]") == contents(expected)
+    assert model.info()["metrics"] == expected.info()["metrics"]
+    np.testing.assert_array_equal(model.predict_top_k(np.eye(9)), expected.predict_top_k(np.eye(9)))
+    assert [run.name for run in (tmp_path / "m [1]").glob("run-*")] == [model.manifest.run]
+    assert not list((tmp_path / "m [1]").glob("scratch/*"))
+
+
+def test_bad_input_names_file_and_line_and_leaves_nothing(spark, tmp_path):
+    data = write_parts(tmp_path / "data", [*LINES[:9], "1 2:inf\n"])
+    with pytest.raises(plt_spark.InputError, match=r"part-0\.txt, line 10"):
+        plt_spark.train(data, tmp_path / "m")
+    assert not (tmp_path / "m").exists()

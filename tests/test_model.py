@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+import plt_spark
+from tests.samples import random_rows, topical_lines, write_parts
+
+X = abs(random_rows(np.random.default_rng(0), 30, 600, 0.02))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    settings = {"tree.max_leaves": 10, "calibration.holdout": 0.3}
+    plt_spark.train(
+        write_parts(folder / "data", topical_lines()), folder / "m", settings, engine="local"
+    )
+    return plt_spark.load(folder / "m")
+
+
+@pytest.fixture(scope="module")
+def every(model):
+    return model.score_labels(X, model.labels)
+
+
+def test_top_k_is_the_best_of_all_labels_for_sparse_and_dense_rows(model, every):
+    for given in (X, sp.csr_matrix(X), sp.coo_array(X)):
+        labels, scores = model.predict_top_k(given, k=4)
+        np.testing.assert_array_equal(scores, -np.sort(-every)[:, :4])
+        np.testing.assert_array_equal(scores, np.take_along_axis(every, labels, axis=1))
+    assert model.predict_top_k(X, k=10**9)[0].shape == (30, 120)
+    assert model.predict_top_k(X[:0])[0].shape == (0, 5)
+
+
+def test_an_unknown_feature_changes_nothing(model):
+    np.testing.assert_array_equal(
+        model.predict_top_k(np.c_[X, np.ones(30)]), model.predict_top_k(X)
+    )
+
+
+@pytest.mark.parametrize("given", [0, 0.05, np.linspace(0.01, 0.3, 120), "micro-f1", "macro-f1"])
+def test_thresholds_apply_to_calibrated_probabilities(model, every, given):
+    tuned = model.decisions.thresholds | {"macro-f1": model.decisions.label_thresholds}
+    threshold = np.float32(tuned[given] if isinstance(given, str) else given)
+    expected = np.where(every >= threshold, every, 0)
+    np.testing.assert_array_equal(model.predict_above(X, given).toarray(), expected)
+    capped = model.predict_above(X, given, k=2).toarray()
+    np.testing.assert_array_equal(np.sort(capped)[:, -2:], np.sort(expected)[:, -2:])
+    assert np.count_nonzero(capped, axis=1).max() <= 2
+
+
+def test_weights_and_allowed_labels(model, every):
+    ranked = every * model.inverse_propensity()
+    labels, _ = model.predict_top_k(X, 1, weights="propensity")
+    np.testing.assert_allclose(
+        np.take_along_axis(ranked, labels, 1)[:, 0], ranked.max(axis=1), 1e-5
+    )
+    assert (model.predict_top_k(X, 1, weights={7: 1e30})[0] == 7).all()
+    assert (np.sort(model.predict_top_k(X, allowed=[3, 50, 999])[0]) == [3, 50]).all()
+    assert set(model.predict_above(X, 0, allowed=[3, 50]).indices) == {3, 50}
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda m: m.predict_top_k(X, k=0), "k must be a whole number"),
+        (lambda m: m.predict_top_k(X, beam=1.5), "beam must be a whole number"),
+        (lambda m: m.predict_top_k(["text"]), "trained on numeric features"),
+        (lambda m: m.predict_top_k(X * np.nan), "NaN|nan|finite"),
+        (lambda m: m.predict_above(X, [0.1, 0.2]), "each of 120 labels"),
+        (lambda m: m.predict_above(X, float("nan")), "finite"),
+        (lambda m: m.predict_above(X, "best"), "micro-f1"),
+        (lambda m: m.score_labels(X, [999]), "no label 999"),
+    ],
+)
+def test_a_bad_call_names_its_cause(model, call, cause):
+    with pytest.raises(plt_spark.PltError, match=cause):
+        call(model)
