@@ -46,15 +46,26 @@ def train(
     arguments are those of `plt-spark train`. To spare the driver's memory, the weights of a very
     large model are read from its folder at its first search.
     """
-    options = {"validation": validation, "engine": engine, "master": master, "resume": resume}
-    sources = {"label_names": label_names, "taxonomy": taxonomy, "from_model": from_model}
-    start = partial(start_training, data, model, resolve_settings(settings), overwrite=overwrite)
+    start = partial(
+        start_training,
+        data,
+        model,
+        resolve_settings(settings),
+        validation=validation,
+        engine=engine,
+        master=master,
+        label_names=label_names,
+        taxonomy=taxonomy,
+        from_model=from_model,
+        overwrite=overwrite,
+        resume=resume,
+    )
     if track:
         from plt_spark.tracking.runs import train_tracked
 
-        trained = train_tracked(partial(start, **options, **sources), [log_event])
+        trained = train_tracked(start, [log_event])
     else:
-        with start(listeners=[log_event], **options, **sources) as training:
+        with start(listeners=[log_event]) as training:
             training.run()
             trained = open_model(model, training.engine)
     if trained.manifest.weights <= _LOADED_AT_ONCE:

@@ -40,7 +40,7 @@ def start_training(
     overwrite: bool = False,
     resume: bool = False,
 ) -> Iterator[Training]:
-    """A run that the caller takes step by step. What can be refused early is, before Spark starts."""
+    """A run that the caller takes step by step. Bad options are refused before Spark starts."""
     data, model, events = as_data(data), os.fspath(model), Events(listeners)
     if data is None:
         raise SettingsError("data must be a path or a Spark DataFrame, not None")

@@ -47,42 +47,42 @@ class InputSettings(_Group):
 class TextSettings(_Group):
     """How text becomes TF-IDF features."""
 
-    word_ngrams: int = Field(1, ge=1, le=5)
-    char_ngrams: int = Field(0, ge=0, le=10)
-    min_rows: int = Field(1, ge=1)
-    max_features: int = Field(1_000_000, ge=1, le=2**30)
+    word_ngrams: int = Field(default=1, ge=1, le=5)
+    char_ngrams: int = Field(default=0, ge=0, le=10)
+    min_rows: int = Field(default=1, ge=1)
+    max_features: int = Field(default=1_000_000, ge=1, le=2**30)
 
 
 class TreeSettings(_Group):
     """The tree's shape, and the k-means that fills it."""
 
-    arity: int = Field(32, ge=2, le=64)
-    max_leaves: int = Field(64, ge=2, le=MAX_CHILDREN)
-    iterations: int = Field(5, ge=1)
-    rounds: int = Field(2, ge=1)
-    embedding_rows: int = Field(1000, ge=1)
-    embedding_features: int = Field(128, ge=1)
-    max_new_labels: float = Field(0.3, ge=0, le=1)
+    arity: int = Field(default=32, ge=2, le=64)
+    max_leaves: int = Field(default=64, ge=2, le=MAX_CHILDREN)
+    iterations: int = Field(default=5, ge=1)
+    rounds: int = Field(default=2, ge=1)
+    embedding_rows: int = Field(default=1000, ge=1)
+    embedding_features: int = Field(default=128, ge=1)
+    max_new_labels: float = Field(default=0.3, ge=0, le=1)
 
 
 class SolverSettings(_Group):
     """The node classifiers."""
 
     loss: Literal["logistic", "squared-hinge"] = "logistic"
-    c: float | None = Field(None, gt=0, le=1e6)
-    prune: float | None = Field(None, ge=0)
-    max_weights: int | None = Field(None, ge=1)
-    tolerance: float = Field(1.0, gt=0)
-    max_epochs: int = Field(50, ge=1)
-    rounds: int | None = Field(None, ge=1)
+    c: float | None = Field(default=None, gt=0, le=1e6)
+    prune: float | None = Field(default=None, ge=0)
+    max_weights: int | None = Field(default=None, ge=1)
+    tolerance: float = Field(default=1.0, gt=0)
+    max_epochs: int = Field(default=50, ge=1)
+    rounds: int | None = Field(default=None, ge=1)
 
 
 class CalibrationSettings(_Group):
     """How scores become probabilities and thresholds."""
 
     enabled: bool = True
-    holdout: float = Field(0.0, ge=0, le=0.5)
-    precision: float = Field(0.8, gt=0, lt=1)
+    holdout: float = Field(default=0.0, ge=0, le=0.5)
+    precision: float = Field(default=0.8, gt=0, lt=1)
     rescale_children: bool = False
 
 
@@ -90,22 +90,22 @@ class RetrainSettings(_Group):
     """The gate that a challenger must pass, and how many versions stay."""
 
     metric: str = "P@1"
-    max_drop: float = Field(0.0, ge=0)
-    floor: float = Field(0.0, ge=0)
-    keep_versions: int | None = Field(None, ge=1)
+    max_drop: float = Field(default=0.0, ge=0)
+    floor: float = Field(default=0.0, ge=0)
+    keep_versions: int | None = Field(default=None, ge=1)
 
 
 class Settings(_Group):
     """Everything that steers a run. docs/settings.md explains each key."""
 
-    seed: int = Field(0, ge=0, lt=2**63)
-    trees: int = Field(1, ge=1, le=16)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    trees: int = Field(default=1, ge=1, le=16)
     normalize: bool = True
     feature_space: str | None = None
-    task_memory_mb: int = Field(1024, ge=1, le=4096)
-    plan_cores: int = Field(2, ge=1, le=100_000)
+    task_memory_mb: int = Field(default=1024, ge=1, le=4096)
+    plan_cores: int = Field(default=2, ge=1, le=100_000)
     scratch: str | None = None
-    threads: int | None = Field(None, ge=1)
+    threads: int | None = Field(default=None, ge=1)
     input: InputSettings = InputSettings()
     text: TextSettings = TextSettings()
     tree: TreeSettings = TreeSettings()
@@ -127,8 +127,19 @@ SettingsLike = Settings | Mapping[str, Any] | None
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "fast": {"solver.loss": "squared-hinge", "tree.max_leaves": 32, "tree.iterations": 4},
-    "accurate": {"solver.loss": "squared-hinge", "trees": 3, "text.char_ngrams": 5},
+    "fast": {
+        "solver.loss": "squared-hinge",
+        "tree.max_leaves": 32,
+        "tree.iterations": 3,
+        "tree.embedding_features": 64,
+    },
+    "accurate": {
+        "trees": 5,
+        "solver.loss": "squared-hinge",
+        "solver.tolerance": 0.5,
+        "tree.arity": 16,
+        "text.char_ngrams": 5,
+    },
 }
 
 

@@ -57,11 +57,11 @@ def _threshold(_: click.Context, __: click.Parameter, given: str | None) -> floa
 @click.option("--json", is_flag=True, hidden=True, help="Predictions are always JSON.")
 def predict(model: str, data: str, output: str | None, overwrite: bool, **options: Any) -> None:
     """Predict the labels of each row, in input order."""
-    from plt_spark.runs import default_engine
     from plt_spark.cli.prediction import Prediction
     from plt_spark.cli.scoring import as_trained, model_for
     from plt_spark.data.listing import is_local
     from plt_spark.query import Query
+    from plt_spark.runs import default_engine
 
     settings, master = shared.settings_of(options), options["master"]
     query = Query(options["top_k"], options["threshold"], options["beam"])

@@ -35,7 +35,7 @@ def _sum_rows(
             for i in range(x.indptr[row], x.indptr[row + 1]):
                 j = np.uint32(x.indices[i])
                 touched[count] = j
-                count += 1 - np.int64(seen[j])
+                count += seen[j] == 0
                 seen[j] = 1
                 total[j] += weights[row] * x.values[i]
         cut, ties = np.float32(0), 0
@@ -43,7 +43,7 @@ def _sum_rows(
             for i in range(count):
                 sizes[i] = abs(total[touched[i]])
             cut = _select(sizes[:count], count - keep)
-            ties = np.count_nonzero(sizes[count - keep : count] == cut) if cut > 0 else 0
+            ties = int((sizes[count - keep : count] == cut).sum()) if cut > 0 else 0
         start, squares = end, 0.0
         for j in touched[:count]:
             value = total[j]

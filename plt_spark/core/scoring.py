@@ -70,7 +70,7 @@ def begin_row(work: Workspace) -> None:
 
 
 @kernel
-def score_family(nodes: Nodes, family: int, x: Csr, row: int, work: Workspace) -> int:
+def score_family(nodes: Nodes, family: int | np.int64, x: Csr, row: int, work: Workspace) -> int:
     """Where in `work.factors` the family's P(node | parent, row) start."""
     if work.place[family] >= work.clock[0]:
         return work.place[family] - work.clock[0]

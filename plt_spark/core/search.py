@@ -53,7 +53,7 @@ class Queues(NamedTuple):
 
 
 @inline
-def _sift_down(keys: Array, items: Array, size: int, key: float, item: int) -> None:
+def _sift_down(keys: Array, items: Array, size: int, key: float | np.float32, item: int) -> None:
     """Replace the top of a min-heap."""
     i = 0
     while 2 * i + 1 < size:
@@ -67,7 +67,7 @@ def _sift_down(keys: Array, items: Array, size: int, key: float, item: int) -> N
 
 
 @inline
-def _push(keys: Array, items: Array, size: int, key: float, item: int) -> None:
+def _push(keys: Array, items: Array, size: int, key: float | np.float32, item: int) -> None:
     i = size
     while i and keys[(i - 1) >> 1] > key:
         keys[i], items[i] = keys[(i - 1) >> 1], items[(i - 1) >> 1]
@@ -76,7 +76,7 @@ def _push(keys: Array, items: Array, size: int, key: float, item: int) -> None:
 
 
 @kernel
-def _offer(keys: Array, items: Array, size: int, key: float, item: int) -> int:
+def _offer(keys: Array, items: Array, size: int, key: float | np.float32, item: int) -> int:
     """Keep the `len(keys)` largest keys in a min-heap, and return its size."""
     if size < len(keys):
         _push(keys, items, size, key, item)
@@ -87,7 +87,7 @@ def _offer(keys: Array, items: Array, size: int, key: float, item: int) -> int:
 
 
 @kernel
-def _priority(ranking: Ranking, node: int, product: np.float32) -> np.float32:
+def _priority(ranking: Ranking, node: int | np.int64, product: np.float32) -> np.float32:
     if ranking.best[node] < 0:
         return np.float32(-1)
     xs, ys = ranking.knots_in, ranking.knots_out
@@ -101,7 +101,13 @@ def _priority(ranking: Ranking, node: int, product: np.float32) -> np.float32:
 
 @kernel
 def _product(
-    nodes: Nodes, forest: Forest, node: int, x: Csr, row: int, work: Workspace, path: Array
+    nodes: Nodes,
+    forest: Forest,
+    node: int | np.int64,
+    x: Csr,
+    row: int,
+    work: Workspace,
+    path: Array,
 ) -> np.float32:
     """The factors from the root down to `node`, multiplied in that order."""
     depth = forest.depth[node]
@@ -119,7 +125,7 @@ def _product(
 def _mean_product(
     nodes: Nodes, forest: Forest, label: int, x: Csr, row: int, work: Workspace, path: Array
 ) -> np.float32:
-    total = 0.0
+    total = np.float64(0)
     for t in range(len(forest.leaves)):
         total += _product(nodes, forest, np.int64(forest.leaves[t, label]), x, row, work, path)
     return np.float32(total / len(forest.leaves))

@@ -96,7 +96,7 @@ class Searcher:
         """The score of each listed label."""
         leaves = self._tree.leaves[:, labels.items]
         each = [self.score_nodes(x, Lists(labels.indptr, nodes)) for nodes in leaves]
-        return np.mean(each, axis=0, dtype=np.float64).astype(np.float32)
+        return np.asarray(np.mean(each, axis=0, dtype=np.float64), np.float32)
 
     def _fold(self, per_label: Array, combine: np.ufunc) -> Array:
         """`Tree.fold_up`, remembered, since callers repeat their weights and thresholds."""

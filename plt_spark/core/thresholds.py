@@ -40,15 +40,22 @@ def precision_bin(pairs: Array, hits: Array, precision: float) -> int | None:
     return _middle_of_best(np.where(attained, right, -1))
 
 
-def macro_f1_bins(bins: LabelBins, true: Array, label_counts: Array, size: int) -> Array:
+def macro_f1_bins(
+    bins: LabelBins, true: Array, label_counts: Array, size: int, error_cost: float = 1.0
+) -> Array:
     """A threshold for each label, out of `size` bins, given its `true` rows among those held out.
 
     A label's own best threshold is noise unless it has many rows. It is therefore shrunk towards
     the best one for all labels about as frequent, and that towards the best one for all labels.
+
+    In a small sample, a rare label that occurs at all has had few chances to be chosen wrongly, so
+    low thresholds look better than they will be. Its errors count up to `error_cost` times.
     """
     bins = LabelBins(*(column[::-1] for column in bins))  # each label's bins from the top down
     first = np.diff(bins.label, prepend=-1) != 0
-    f1 = ratio(2 * _running(bins.hits, first), _running(bins.pairs, first) + true[bins.label])
+    hits, own = _running(bins.hits, first), true[bins.label]
+    errors = (_running(bins.pairs, first) - hits) * (1 + (error_cost - 1) / np.maximum(own, 1))
+    f1 = ratio(2 * hits, hits + errors + own)
     gain = f1 - np.where(first, 0, np.roll(f1, 1))
 
     order = np.lexsort((-f1, bins.label))

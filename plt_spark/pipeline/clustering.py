@@ -48,7 +48,7 @@ def split_wide_nodes(job: Job, tree: Tree, widest: int) -> Tree:
     )
     sizes = np.diff(children.indptr)
     spans = [
-        Span(int(start), int(size), derive_seed(job.settings.seed, 2, node))
+        Span(int(start), int(size), derive_seed(job.settings.seed, 2, int(node)))
         for node, start, size in zip(wide, children.indptr, sizes, strict=False)
     ]
     clustering = _Clustering(job, embedded, item)
@@ -130,8 +130,8 @@ class _Clustering:
             for c in compared.cells("cosines"):
                 cosines[c.key][c.arrays["slots"] - spans[c.key].start] = c.arrays["cosines"]
             cluster = cluster.copy()
-            for span, parts, own in zip(spans, sizes, cosines, strict=True):
-                cluster[span.start : span.start + span.size] = assign_balanced(own, parts)
+            for span, parts, table in zip(spans, sizes, cosines, strict=True):
+                cluster[span.start : span.start + span.size] = assign_balanced(table, parts)
             sums = SumClusters(cluster.astype(np.int8), list(map(len, sizes)), width)
             flow = group([pieces.map(sums)], len(spans), MergeSums(width))
         children = []

@@ -28,9 +28,7 @@ def open_session(master: str | None, threads: int | None, events: Events) -> Ite
     """The caller's session, which is left as it is, or a new one, which is stopped afterwards."""
     if (active := _active()) is not None:
         if master and master != _master_of(active) and not master.startswith("sc://"):
-            raise SettingsError(
-                f"a Spark session is already running, so master {master} cannot apply"
-            )
+            raise SettingsError(f"Spark is already running, so master {master} cannot apply")
         yield active
         return
     with events.stage("start Spark"):
@@ -75,7 +73,7 @@ def check_java() -> None:
     if not shutil.which("java", path=str(Path(home, "bin")) if home else None):
         missing = f"JAVA_HOME={home} has no Java" if home else "Java was not found"
         raise RunError(
-            f"{missing}: install Java 17 (apt install openjdk-17-jre-headless), or use --engine local"
+            f"{missing}: install Java 17 (Debian: openjdk-17-jre-headless), or use --engine local"
         )
 
 

@@ -32,7 +32,7 @@ class Folder(Protocol):
         """The versions of a small text, of which some may be cut short; [] if there are none."""
 
     def write_note(self, name: str, text: str, replace: bool = True) -> None:
-        """Write one line of text whole or not at all. May raise FileExistsError unless `replace`."""
+        """Write a line whole or not at all. May raise FileExistsError unless `replace`."""
 
     def write_table(self, name: str, table: pa.Table) -> list[Part]:
         """Write `table` into the folder `name`."""

@@ -45,18 +45,18 @@ class Embed:
         by_item = group_by(rows.columns["target"], 0)
         items = np.flatnonzero(np.diff(by_item.indptr)).astype(np.int32)
         groups = Lists(np.unique(by_item.indptr), rows.row[by_item.items])
-        sums = sum_rows(rows.x, rows.count, groups, self.width, self.keep, unit=True)
+        sums = sum_rows(rows.x, rows.repeats, groups, self.width, self.keep, unit=True)
         yield cell("embeddings", part=key, **sums._asdict(), items=items)
         yield cell("sizes", items=items, sizes=np.diff(sums.indptr))
 
 
-def embeddings_for(cells: list[Cell], name: str, count: int, first: int = 0) -> Csr:
-    """Rows `first` to `first + count`, as the cells' array `name` numbers them; absent ones empty."""
+def embeddings_for(cells: list[Cell], name: str, count: int) -> Csr:
+    """Rows 0 to `count`, as the cells' array `name` numbers them. Absent ones are empty."""
     empty = Csr(np.zeros(2, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
     every = stack([empty, *(c.csr() for c in cells)])
     source = np.zeros(count, np.int64)
     if cells:
-        source[joined(cells, name) - first] = np.arange(1, every.rows)
+        source[joined(cells, name)] = np.arange(1, every.rows)
     return every.take(source)
 
 

@@ -17,6 +17,7 @@ MIN_HITS = 10  # with fewer true labels found, nothing is fitted
 # all ranks, so it leans towards those that users see: the first, the next four, then the rest.
 RANK_TIERS, TIER_WEIGHTS = (1, 5), (2.5, 1.0, 0.02)
 _LABEL_STEP = 4  # a label's own histogram has bins this many times wider
+_RARE_ERROR_COST = 3.0
 _BINS = len(EDGES)
 
 
@@ -81,4 +82,4 @@ def _label_bins(tally: Tally, label_counts: Array, floor: int) -> Array:
     sound = bins >= 0
     histograms = thresholds.LabelBins(label[sound], bins[sound], *sums[sound].T)
     true = sum_by(*read_table(tally, "label_true"), len(label_counts))
-    return thresholds.macro_f1_bins(histograms, true, label_counts, _BINS - floor)
+    return thresholds.macro_f1_bins(histograms, true, label_counts, _BINS - floor, _RARE_ERROR_COST)

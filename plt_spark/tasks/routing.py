@@ -79,7 +79,7 @@ class Gathered(NamedTuple):
     """
 
     x: Csr
-    count: Array
+    repeats: Array
     row: Array
     columns: dict[str, Array]
 

@@ -74,7 +74,7 @@ class Sharded:
         unit = self._unit_of_shard(key)
         rows = gather(cells, "child")
         members, bits = rows_and_bits(rows.row, rows.columns["child"], LANES)
-        count = rows.count[members]
+        count = rows.repeats[members]
         cost = self.rules.of(unit.family)[2].c * count
         problem, columns = Localizer(rows.x, self.rules.width).localize(members, cost, fold=False)
         del rows

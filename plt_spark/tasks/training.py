@@ -88,9 +88,9 @@ class FitFamilies:
         nodes, intercepts, size = [], [], 0
         for family in np.flatnonzero(np.diff(by_family.indptr)):
             records = by_family.items[by_family.indptr[family] : by_family.indptr[family + 1]]
-            first, width, fit = self.rules.of(family)
+            first, width, fit = self.rules.of(int(family))
             members, bits = rows_and_bits(rows.row[records], rows.columns["child"][records], width)
-            problem, columns = localizer.localize(members, fit.c * rows.count[members])
+            problem, columns = localizer.localize(members, fit.c * rows.repeats[members])
             check_scale(problem.squares)
             weights, fitted = fit_family(problem, columns, bits, first, width, fit)
             nodes.append(np.arange(first, first + width))

@@ -44,7 +44,7 @@ def merge_tallies(cells: Iterator[Cell]) -> Tally:
 
 
 def tally_unknown(model: Model, rows: Rows) -> Tally:
-    """How many stored values have a feature that the model does not know, and how many there are."""
+    """The stored values whose feature the model does not know, and all stored values."""
     raw = raw_features(rows, model.settings.text)
     return {"unknown": np.array([model.space.count_unknown(raw), len(raw.indices)])}
 
