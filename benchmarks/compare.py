@@ -80,6 +80,7 @@ def measure(runner: Runner, name: str, data: Path, options: argparse.Namespace) 
         python=python,
         test_rows=options.test_rows,
         latency_rows=options.latency_rows,
+        psp=True,
     )
 
 

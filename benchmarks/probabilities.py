@@ -1,6 +1,6 @@
 """How far probabilities and tuned decisions can be trusted on rows that nothing was fitted on.
 
-    python -m benchmarks.probabilities DATA_FOLDER [--napkinxc] [--set KEY=VALUE]...
+    python -m benchmarks.probabilities DATA_FOLDER [--set KEY=VALUE]...
 
 The folder holds train.txt and test.txt. A tenth of the training rows is held out for calibration.
 """
@@ -12,12 +12,10 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_matrix
 
 import plt_spark
 from plt_spark.core import metrics
 from plt_spark.core.decisions import Decisions
-from plt_spark.core.sparse import stack
 from plt_spark.data.files import read_rows
 from plt_spark.model import available_cores
 from plt_spark.settings import InputSettings, resolve_settings
@@ -85,30 +83,9 @@ def show(values):
         print(f"| {name} | {100 * value:.2f} |", flush=True)
 
 
-def as_matrix(blocks):
-    x = stack([rows.features for rows in blocks])
-    labels = [row for rows in blocks for row in rows.labels.to_pylist()]
-    return csr_matrix((x.values, x.indices, x.indptr)), labels
-
-
-def napkinxc_psp(model, train, test, folder):
-    """napkinXC's default model, trained on every training row and scored with `model`'s weights."""
-    from napkinxc.metrics import psprecision_at_k
-    from napkinxc.models import PLT
-
-    (x, y), (test_x, test_y) = as_matrix(train), as_matrix(test)
-    peer = PLT(str(folder), seed=1)
-    peer.fit(x, y)
-    counts = np.zeros(1 + max(max(row, default=0) for row in y + test_y))
-    counts[model.labels] = model.label_counts
-    weights = metrics.inverse_propensity(counts, model.rows)
-    return psprecision_at_k(test_y, peer.predict(test_x, top_k=5), weights, k=5)[-1]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="a folder with train.txt and test.txt")
-    parser.add_argument("--napkinxc", action="store_true", help="also train napkinXC, for PSP@5")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
     train = str(options.data / "train.txt")
@@ -120,9 +97,6 @@ def main():
             settings = resolve_settings(given, assignments=options.set)
             model = plt_spark.train(train, f"{scratch}/{rescale}", settings, engine="local")
             show(measure(model, test))
-        if options.napkinxc:
-            blocks = list(read_rows(train, InputSettings(), need_labels=True))
-            show({"PSP@5, napkinXC": napkinxc_psp(model, blocks, test, Path(scratch, "peer"))})
 
 
 if __name__ == "__main__":

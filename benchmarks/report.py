@@ -91,7 +91,7 @@ def comparison_table(data: dict[str, Entries]) -> str:
 
 def system_table(entries: Entries) -> str:
     header = ["System", "Train s", "Train peak MB", "Model MB", "Test rows", "Search"]
-    header += ["P@1 / P@3 / P@5", "Batch µs a row", "One row µs"]
+    header += ["P@1 / P@3 / P@5", "PSP@5", "Batch µs a row", "One row µs"]
     return results.table(header, _system_rows(entries))
 
 
@@ -102,7 +102,8 @@ def _system_rows(entries: Entries) -> Iterator[list[object]]:
         trained += [entry[k] for k in ("train_seconds", "train_peak_mb", "model_mb", "test_rows")]
         for search, scored in entry["searches"].items():
             precisions = " / ".join(f"{scored[key]:.2f}" for key in PRECISIONS)
-            yield [*trained, search, precisions, scored["batch_us"], scored["single_us"]]
+            rest = (scored.get(key) for key in ("PSP@5", "batch_us", "single_us"))
+            yield [*trained, search, precisions, *rest]
             trained = [None] * len(trained)
 
 

@@ -42,6 +42,7 @@ class Runner:
         python: str = sys.executable,
         test_rows: int | None = None,
         latency_rows: int = 1000,
+        psp: bool = False,
     ) -> dict[str, Any]:
         """Size, load time, accuracy, speed and memory of a model on the folder's test.txt."""
         size = _megabytes(model)
@@ -53,6 +54,7 @@ class Runner:
             prefix=self.matrices(data / "test.txt"),
             test_rows=test_rows,
             latency_rows=latency_rows,
+            trained=self.matrices(data / "train.txt") if psp else None,
         )
         figures["score_peak_mb"] = figures.pop("peak_mb")
         return {"model_mb": size} | figures

@@ -51,9 +51,17 @@ def train(system: str, file: str, prefix: str, model: str) -> dict[str, float]:
 
 
 def score(
-    system: str, prefix: str, model: str, test_rows: int | None, latency_rows: int
+    system: str,
+    prefix: str,
+    model: str,
+    test_rows: int | None,
+    latency_rows: int,
+    trained: str | None,
 ) -> dict[str, Any]:
-    """Load a model, then measure the accuracy and speed of each search that the system has."""
+    """Load a model, then measure the accuracy and speed of each search that the system has.
+
+    `trained` is the prefix of the training matrices, which PSP@5 needs.
+    """
     scorer = SYSTEMS[system]
     X, Y = _matrices(prefix)
     tested = spread(X.shape[0], test_rows)
@@ -68,6 +76,9 @@ def score(
         ranked = scorer.ranked(scorer.top_k(scorer.prepare(X[tested])))
         scorer.configure(search, 1)
         figures["searches"][search] = precision(ranked, Y[tested]) | _latency(scorer, timed)
+        if trained:
+            found = psp(ranked, Y[tested], sp.load_npz(f"{trained}.Y.npz"))
+            figures["searches"][search]["PSP@5"] = found
     return figures
 
 
@@ -86,6 +97,17 @@ def precision(ranked: Sequence[Sequence[int]], Y: sp.csr_matrix) -> dict[str, fl
         * statistics.fmean(len(truth.intersection(top[:k])) / k for top, truth in pairs)
         for k in (1, 3, 5)
     }
+
+
+def psp(ranked: Sequence[Sequence[int]], Y: sp.csr_matrix, trained: sp.csr_matrix) -> float:
+    """PSP@5 in percent, with A = 0.55 and B = 1.5, over its best attainable value."""
+    counts = np.bincount(trained.indices, minlength=Y.shape[1])
+    weight = 1 + (np.log(trained.shape[0]) - 1) * (2.5 / (counts + 1.5)) ** 0.55
+    found = best = 0.0
+    for top, truth in zip(ranked, np.split(Y.indices, Y.indptr[1:-1]), strict=True):
+        found += weight[truth[np.isin(truth, top[:5])]].sum()
+        best += np.sort(weight[truth])[-5:].sum()
+    return 100 * found / best
 
 
 def _latency(scorer: System, X: sp.csr_matrix) -> dict[str, float]:

@@ -17,7 +17,7 @@ MIN_HITS = 10  # with fewer true labels found, nothing is fitted
 # all ranks, so it leans towards those that users see: the first, the next four, then the rest.
 RANK_TIERS, TIER_WEIGHTS = (1, 5), (2.5, 1.0, 0.02)
 _LABEL_STEP = 4  # a label's own histogram has bins this many times wider
-_RARE_ERROR_COST = 3.0
+_RARE_ERROR_COST = 4.0  # chosen on rows held out of the training sets
 _BINS = len(EDGES)
 
 

@@ -22,6 +22,18 @@ def test_precision_matches_a_hand_count():
     assert found == pytest.approx({"P@1": 100 / 3, "P@3": 200 / 9, "P@5": 300 / 15})
 
 
+def test_psp_matches_napkinxc():
+    from napkinxc.metrics import Jain_et_al_inverse_propensity, psprecision_at_k
+
+    trained = sp.csr_matrix(
+        np.random.default_rng(0).random((50, 4)) < [0.9, 0.5, 0.2, 0.1], dtype="f4"
+    )
+    truth, ranked = [[0, 2], [3]], [[2, 1], [0, 3]]
+    expected = psprecision_at_k(truth, ranked, Jain_et_al_inverse_propensity(trained), k=5)[-1]
+    Y = sp.csr_matrix([[1, 0, 1, 0], [0, 0, 0, 1]])
+    assert steps.psp(ranked, Y, trained) == pytest.approx(100 * expected)
+
+
 def test_converted_matrices_hold_the_file(tmp_path):
     (tmp_path / "rows.txt").write_text("2 6 4\n0,2 0:0.5 3:2\n1 1:1.5\n")
     steps.convert(str(tmp_path / "rows.txt"), str(tmp_path / "m"))
