@@ -28,8 +28,9 @@ class Workplace:
 
     def check_settings(self, settings: dict[str, Any]) -> None:
         """Refuse to go on with an unfinished run that had other settings."""
-        for key, value in settings.items() if self.earlier else ():
-            if self.earlier and (old := self.earlier["settings"].get(key)) != value:
+        earlier = self.earlier["settings"] if self.earlier else settings
+        for key, value in settings.items():
+            if (old := earlier.get(key)) != value:
                 raise SettingsError(
                     f"cannot resume {self.run}: {key} was {old!r} and is now {value!r}; "
                     "restore it, or drop --resume"
@@ -43,30 +44,22 @@ class Workplace:
         elif self.earlier["fingerprint"] != fingerprint:
             raise SettingsError(f"cannot resume {self.run}: the data has changed; drop --resume")
 
-    def clear(self, run: str | None = None) -> None:
-        """Remove a run's scratch files, and its model files unless they may be the model's."""
-        run = run or self.run
-        current = current_manifest(self.model)
-        if (
-            current.run != run
-            if current
-            else not self.model.read_notes(MANIFEST) or run == self.run
-        ):
+    def clear(self, run: str) -> None:
+        """Remove a run's scratch files, and its model files unless the manifest may name them."""
+        if not any(run.encode() in text for text in self.model.read_notes(MANIFEST)):
             self.model.remove(run)
         self.root.remove(run)
 
     def sweep(self) -> None:
         """Remove what dead runs left. Only a local disk can tell which runs are dead."""
-        if isinstance(self.root, LocalFolder):
-            for run in _runs(self.root):
-                state = _state(self.root, run)
-                inside = self.root.location == self.model.child(SCRATCH).location
-                if run != self.run and (
-                    inside or (state or {}).get("model") == self.model.location
-                ):
-                    with suppress(OSError), self.root.claim(run) as dead:
-                        if dead:
-                            self.clear(run)
+        if not isinstance(self.root, LocalFolder):
+            return
+        own_root = self.root.location == self.model.child(SCRATCH).location
+        for run in set(_runs(self.root)) - {self.run}:
+            if own_root or (_state(self.root, run) or {}).get("model") == self.model.location:
+                with suppress(OSError), self.root.claim(run) as dead:
+                    if dead:
+                        self.clear(run)
 
 
 @contextmanager

@@ -62,12 +62,13 @@ def open_training(engine: Engine, request: Request, events: Events) -> Iterator[
         except BaseException as error:
             refused = isinstance(error, InputError | SettingsError | ModelError)
             if not place.earlier and (refused or not engine.resumable):
-                place.clear()
+                place.clear(place.run)
             raise
         if training.published:
+            place.root.remove(place.run)
             place.sweep()
-        if training.published or not place.earlier:
-            place.clear()
+        elif not place.earlier:
+            place.clear(place.run)
 
 
 class Training:

@@ -94,7 +94,7 @@ def test_an_interrupted_sharded_run_resumes_unless_data_or_settings_changed(spar
     with start_training(data, target, settings, listeners=[events.append], resume=True) as run:
         run.run()
     reused = {e.value for e in events if isinstance(e, Fact) and e.name == "reused_stage"}
-    assert {"embed", "cluster", "fit", "round-2"} <= reused and "round-3" not in reused
+    assert {"embed", "kmeans-0-1", "fit", "round-2"} <= reused and "round-3" not in reused
     assert contents(target) == contents(locally(tmp_path, lines, TIGHT))
     assert not (target / "scratch").exists()
 
