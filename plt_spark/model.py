@@ -17,6 +17,7 @@ from plt_spark.core.layout import assemble
 from plt_spark.core.metrics import inverse_propensity
 from plt_spark.core.searcher import Searcher
 from plt_spark.core.sparse import Array, Csr, Lists, offsets, row_of_each
+from plt_spark.data.files import is_local
 from plt_spark.data.keys import keys_of, label_keys, raw_features
 from plt_spark.data.memory import rows_from_memory
 from plt_spark.data.rows import Rows
@@ -107,6 +108,8 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Copy the model's files to a local folder that holds no model."""
+        if not is_local(os.fspath(path)):
+            raise SettingsError(f"save takes a local folder, not {path}")
         copy_model(self.path, local_path(path), self.manifest)
 
     def predict_top_k(
@@ -227,7 +230,7 @@ class Model:
             beam=min(int(query.beam or 0), self.tree.nodes),
             weights=self._weights(query),
             calibration=self.decisions.calibration,
-            threads=_threads(threads),
+            threads=1 if x.rows == 1 and threads is None else _threads(threads),
         )
         return positions, self._calibrate(raw)
 

@@ -57,7 +57,7 @@ class TreeSettings(_Group):
     """The tree's shape, and the k-means that fills it."""
 
     arity: int = Field(default=32, ge=2, le=64)
-    max_leaves: int = Field(default=64, ge=2, le=MAX_CHILDREN)
+    max_leaves: int | None = Field(default=None, ge=2, le=MAX_CHILDREN)
     iterations: int = Field(default=5, ge=1)
     rounds: int = Field(default=2, ge=1)
     embedding_rows: int = Field(default=1000, ge=1)

@@ -42,7 +42,7 @@ def _sum_rows(
         if count > keep:
             for i in range(count):
                 sizes[i] = abs(total[touched[i]])
-            cut = _select(sizes[:count], count - keep)
+            cut = select(sizes[:count], count - keep)
             ties = int((sizes[count - keep : count] == cut).sum()) if cut > 0 else 0
         start, squares = end, 0.0
         for j in touched[:count]:
@@ -60,7 +60,7 @@ def _sum_rows(
 
 
 @kernel
-def _select(values: Array, rank: int) -> np.float32:
+def select(values: Array, rank: int) -> np.float32:
     """Quickselect: reorder so that `values[rank]` is in its sorted place, and return it."""
     low, high = 0, len(values) - 1
     while low < high:

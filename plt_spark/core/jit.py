@@ -19,6 +19,11 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(**options)(function))
 
 
+def bind_types(compiled: Any, *arguments: Any) -> Callable[..., Any]:
+    """A kernel for exactly these arguments' types, which skips working them out at every call."""
+    return compiled.compile(tuple(map(numba.typeof, arguments)))
+
+
 def inline(function: F) -> F:
     """Compile a small `function` into the kernels that call it."""
     return cast(F, numba.njit(nogil=True, error_model="numpy", inline="always")(function))

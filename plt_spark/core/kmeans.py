@@ -2,41 +2,70 @@
 
 from __future__ import annotations
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
 import numpy as np
 
-from plt_spark.core.hashing import derive_seed, shuffle
+from plt_spark.core.embeddings import select
+from plt_spark.core.hashing import derive_seed, mix
 from plt_spark.core.jit import inline, kernel
 from plt_spark.core.shape import Shape
-from plt_spark.core.simd import at
+from plt_spark.core.simd import LANES, at, prefetch
 from plt_spark.core.sparse import Array, Csr
+
+
+class _Work(NamedTuple):
+    """Rows to cluster into consecutive groups of `sizes`, and with a `shape` on beneath those."""
+
+    rows: Array
+    sizes: list[int]
+    shape: Shape | None
+    seed: int
 
 
 class Clusterer:
     """Reorders lists of embedding rows in place, so that similar rows are next to each other."""
 
-    def __init__(self, embeddings: Csr, width: int, iterations: int) -> None:
-        self._embeddings = embeddings
-        self._iterations = iterations
-        self._sums = np.zeros(2 * width, np.float32)
+    def __init__(self, embeddings: Csr, width: int, iterations: int, threads: int = 1) -> None:
+        self._embeddings, self._width = embeddings, width
+        self._iterations, self._threads = iterations, threads
+        self._local = threading.local()
 
     def arrange(self, rows: Array, shape: Shape, seed: int) -> None:
         """Cluster `rows` into every level of their balanced subtree."""
-        sizes = shape.split(len(rows))
-        self.split(rows, sizes, seed)
-        start = 0
-        for child, size in enumerate(sizes):
-            self.arrange(rows[start : start + size], shape, derive_seed(seed, 3, child))
-            start += size
+        pending = [_Work(rows, [len(rows)], shape, seed)]
+        if self._threads == 1:
+            return self._finish(pending[0])
+        with ThreadPoolExecutor(self._threads) as pool:
+            while 0 < len(pending) < 4 * self._threads:
+                pending = [work for halves in pool.map(self._halve, pending) for work in halves]
+            list(pool.map(self._finish, pending))
 
     def split(self, rows: Array, sizes: list[int], seed: int) -> None:
         """Cluster `rows` into consecutive groups of these sizes, by repeated 2-means."""
+        self._finish(_Work(rows, sizes, None, seed))
+
+    def _finish(self, work: _Work) -> None:
+        for half in self._halve(work):
+            self._finish(half)
+
+    def _halve(self, work: _Work) -> list[_Work]:
+        rows, sizes, shape, seed = work
+        if len(sizes) == 1 and shape:
+            sizes = shape.split(len(rows))
         if len(sizes) < 2:
-            return
+            return []
+        if not hasattr(self._local, "sums"):
+            self._local.sums = np.zeros(2 * self._width, np.float32)
         half = len(sizes) // 2
         left = sum(sizes[:half])
-        _bisect(self._embeddings, rows, left, self._iterations, seed, self._sums)
-        self.split(rows[:left], sizes[:half], derive_seed(seed, 1))
-        self.split(rows[left:], sizes[half:], derive_seed(seed, 2))
+        _bisect(self._embeddings, rows, left, self._iterations, seed, self._local.sums)
+        return [
+            _Work(rows[:left], sizes[:half], shape, derive_seed(seed, 1)),
+            _Work(rows[left:], sizes[half:], shape, derive_seed(seed, 2)),
+        ]
 
 
 @inline
@@ -60,9 +89,8 @@ def _dots(x: Csr, row: int, sums: Array) -> tuple[float, float]:
 @inline
 def _gain(squares: float, dot: float, member: bool) -> float:
     """How much longer a cluster's sum is with a unit row than without it."""
-    if member:
-        return np.sqrt(squares) - np.sqrt(max(squares - 2 * dot + 1, 0.0))
-    return np.sqrt(max(squares + 2 * dot + 1, 0.0)) - np.sqrt(squares)
+    sign = 1.0 - 2 * member
+    return sign * (np.sqrt(max(squares + 2 * sign * dot + 1, 0.0)) - np.sqrt(squares))
 
 
 @kernel
@@ -74,49 +102,72 @@ def _bisect(x: Csr, rows: Array, left: int, iterations: int, seed: int, sums: Ar
     itself, which in a sparse space holds it in whatever cluster it started in.
     """
     n = len(rows)
-    shuffle(rows, seed)
-    _add(x, rows[0], 1, 0, sums)
-    _add(x, rows[1], 0, 1, sums)
-    side = np.full(n, -1, np.int8)
-    dots = np.empty((n, 2))
-    score = np.empty(n)
-    order = np.arange(n)
+    seeds = _start(x, rows, seed, sums)
+    side, wanted = np.full(n, -1, np.int8), np.empty(n, np.int8)
+    dots, score = np.empty((n, 2)), np.empty(n, np.float32)
     for iteration in range(iterations + 1):
-        squares = np.zeros(2)
+        left_squares = right_squares = 0.0
         for i in range(n):
+            ahead = at(x.indptr, rows[min(i + 3, n - 1)])
+            for line in range(ahead, ahead + 3 * LANES, LANES):
+                prefetch(x.indices, line)
+                prefetch(x.values, line)
             dots[i, 0], dots[i, 1] = _dots(x, rows[i], sums)
-            if iteration:
-                squares[side[i]] += dots[i, side[i]]
-        squares = np.maximum(squares, 0.0)
+            left_squares += dots[i, 0] * (side[i] == 0)
+            right_squares += dots[i, 1] * (side[i] == 1)
         for i in range(n):
             if not iteration or x.indptr[rows[i]] == x.indptr[rows[i] + 1]:
                 score[i] = dots[i, 1] - dots[i, 0]
             else:
-                score[i] = _gain(squares[1], dots[i, 1], side[i] == 1)
-                score[i] -= _gain(squares[0], dots[i, 0], side[i] == 0)
-        order = np.argsort(score, kind="mergesort")
-        if iteration == iterations:
+                to_right = _gain(max(right_squares, 0.0), dots[i, 1], side[i] == 1)
+                score[i] = to_right - _gain(max(left_squares, 0.0), dots[i, 0], side[i] == 0)
+        _choose_sides(score, left, seed, wanted)
+        if iteration == iterations or 200 * (side != wanted).sum() < n:
             break
         if not iteration:
-            _add(x, rows[0], -1, 0, sums)
-            _add(x, rows[1], 0, -1, sums)
-        moved = 0
-        for rank in range(n):
-            i, new = order[rank], rank >= left
-            if side[i] != new:
-                leave = -1.0 if iteration else 0.0
-                _add(x, rows[i], leave if new else 1.0, 1.0 if new else leave, sums)
-                side[i] = new
-                moved += 1
-        if moved * 200 < n:
-            break
-    for row in rows:
-        for i in range(x.indptr[row], x.indptr[row + 1]):
-            j = np.uint32(2 * at(x.indices, i))
+            _add(x, seeds[0], -1, 0, sums)
+            _add(x, seeds[1], 0, -1, sums)
+        leave = -1.0 if iteration else 0.0
+        for i in range(n):
+            if side[i] != wanted[i]:
+                side[i] = wanted[i]
+                _add(x, rows[i], leave if side[i] else 1.0, 1.0 if side[i] else leave, sums)
+    before, ends = rows.copy(), np.array([0, left])
+    for i, row in enumerate(before):
+        rows[ends[wanted[i]]] = row  # each half keeps its order, and so reads memory in order
+        ends[wanted[i]] += 1
+        for k in range(x.indptr[row], x.indptr[row + 1]):
+            j = np.uint32(2 * at(x.indices, k))
             sums[j] = sums[j + 1] = 0
-    before = rows.copy()
-    for i in range(n):
-        rows[i] = before[order[i]]
+
+
+@kernel
+def _start(x: Csr, rows: Array, seed: int, sums: Array) -> tuple[int, int]:
+    """Start the clusters from a random row, and the least like it of a few others."""
+    first = second = rows[np.int64(mix(seed) % np.uint64(len(rows)))]
+    _add(x, first, 1, 0, sums)
+    least = np.inf
+    for draw in range(4):
+        row = rows[np.int64(mix(~seed ^ draw) % np.uint64(len(rows)))]
+        dot, _ = _dots(x, row, sums)
+        if dot < least:
+            second, least = row, dot
+    _add(x, second, 0, 1, sums)
+    return first, second
+
+
+@kernel
+def _choose_sides(score: Array, left: int, seed: int, side: Array) -> None:
+    """0 for the `left` lowest scores and 1 for the others, with ties drawn at random."""
+    cut = select(score.copy(), left)
+    room, ties = left - (score < cut).sum(), (score == cut).sum()
+    for i in range(len(score)):
+        side[i] = score[i] >= cut
+        if score[i] == cut:
+            if np.int64(mix(seed ^ i) % np.uint64(ties)) < room:
+                side[i] = 0
+                room -= 1
+            ties -= 1
 
 
 def assign_balanced(similarity: Array, sizes: list[int]) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from plt_spark.core import search
 from plt_spark.core.decisions import Calibration
+from plt_spark.core.jit import bind_types
 from plt_spark.core.layout import Layout
 from plt_spark.core.scoring import Nodes, Workspace
 from plt_spark.core.simd import LANES
@@ -24,7 +25,7 @@ _ROWS_PER_CALL = 256
 
 
 class Searcher:
-    """Searches encoded rows. Scores are raw products, averaged over the trees."""
+    """Searches rows as `FeatureSpace.encode` gives them. Scores are raw products, averaged over the trees."""
 
     def __init__(
         self, tree: Tree, intercepts: Array, layout: Layout, hinge: bool, rescale: bool
@@ -33,6 +34,7 @@ class Searcher:
         self._tree = tree
         self._nodes = Nodes(tree.starts, padded, layout.words, layout.spans, hinge, rescale)
         self._forest = search.Forest(tree.parent, tree.label, tree.depth, tree.leaves)
+        self._top_k: Callable[..., None] | None = None
         self._local = threading.local()
         self._folded: dict[np.ufunc, tuple[Array, Array]] = {}
 
@@ -60,8 +62,10 @@ class Searcher:
 
         def run(part: Csr, start: int) -> None:
             rows = slice(start, start + part.rows)
-            model = self._nodes, self._forest, ranking
-            search.top_k(*model, beam, part, *self._scratch(), labels[rows], scores[rows])
+            given = ranking, beam, part, *self._scratch(), labels[rows], scores[rows]
+            if self._top_k is None:
+                self._top_k = bind_types(search.top_k, self._nodes, self._forest, *given)
+            self._top_k(self._nodes, self._forest, *given)
 
         if k:
             _in_parts(x, threads, run)

@@ -21,12 +21,13 @@ from plt_spark.errors import InputError
 from plt_spark.pipeline.flow import Engine, Flow, Input, Kept, group, settle_input, stored
 from plt_spark.settings import Settings
 from plt_spark.store.tables import Labels
-from plt_spark.tasks.cells import Cell
+from plt_spark.tasks.cells import Cell, cell
 from plt_spark.tasks.reading import PackRows, ReduceCounts, SpreadCounts, label_texts, merge_counts
 from plt_spark.tasks.routing import Encoder
 
 _DRIVER_ENTRIES = 3_000_000  # more label and feature counts than this are summed on executors
 _NAMES_PER_BLOCK = 50_000
+_NO_FEATURES = cell("features", keys=np.empty(0, np.int64), rows=np.empty(0, np.int64))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,7 @@ class Census:
     labels: Labels
     label_rows: Array  # like `labels.counts`, but with the rows made from names
     label_stored: Array  # the values stored in each label's rows
+    label_hash: Array  # the hash of one of each label's rows
     feature_rows: Array
     encoder: Encoder
 
@@ -81,7 +83,7 @@ def take_census(engine: Engine, data: Any, names: Mapping[str, str], settings: S
         raise InputError("no training row has a label")
     named = [c for stage in stages[1:] for c in stage.cells("labels")]
     labels = merge_counts(own_labels + named)
-    features = reduce.frequent(merge_counts(own_features)).arrays
+    features = reduce.frequent(merge_counts([_NO_FEATURES, *own_features])).arrays
     values, order = _sorted_labels(label_texts(labels), any(t["strings"] for t in totals))
     keys, label_rows, label_stored = (labels.arrays[n][order] for n in ("keys", "rows", "stored"))
     label_names, has_name = _align_names(keys, names)
@@ -99,6 +101,7 @@ def take_census(engine: Engine, data: Any, names: Mapping[str, str], settings: S
         labels=Labels(values, label_rows - has_name * text, label_names),
         label_rows=label_rows,
         label_stored=label_stored,
+        label_hash=labels.arrays["hash"][order],
         feature_rows=features["rows"],
         encoder=Encoder(FeatureSpace(features["keys"], idf, settings.normalize), keys),
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from plt_spark.core.hashing import derive_seed, uniform
 from plt_spark.core.kmeans import assign_balanced
-from plt_spark.core.shape import Shape, subdivide
+from plt_spark.core.shape import subdivide
 from plt_spark.core.sparse import Array, Lists, group_by, offsets
 from plt_spark.core.tree import Tree
 from plt_spark.pipeline.embedding import Embeddings, Job, embed, items_on_paths
@@ -58,7 +58,7 @@ def split_wide_nodes(job: Job, tree: Tree, widest: int) -> Tree:
 
 class _Clustering:
     def __init__(self, job: Job, embedded: Embeddings, item: Array) -> None:
-        self.shape = Shape(job.settings.tree.arity, job.settings.tree.max_leaves)
+        self.shape = job.shape
         self._job, self._embedded, self._item = job, embedded, item
         self._options = self.shape, job.census.features, job.settings.tree.iterations
         self._origin = np.arange(len(item))  # where each slot's item was at first
@@ -106,7 +106,9 @@ class _Clustering:
             keys.append(len(tasks) - 1)
             load += size
         flow = group(
-            [self._route(spans, np.array(keys))], len(tasks), Finish(tasks, *self._options)
+            [self._route(spans, np.array(keys))],
+            len(tasks),
+            Finish(tasks, *self._options, self._job.engine.task_threads),
         )
         before = self._origin.copy()
         for c in self._job.engine.keep(flow, "cluster").cells("order"):

@@ -9,6 +9,7 @@ import numpy as np
 
 from plt_spark.core.assign import positive_nodes
 from plt_spark.core.hashing import derive_seed
+from plt_spark.core.shape import Shape
 from plt_spark.core.sparse import Array, Lists, offsets, row_of_each, run_starts
 from plt_spark.core.tree import Tree
 from plt_spark.pipeline.census import Census
@@ -29,6 +30,12 @@ class Job:
     engine: Engine
     settings: Settings
     census: Census
+
+    @property
+    def shape(self) -> Shape:
+        """Wide last parents are a little more accurate, and cost little when labels are few."""
+        default = 128 if len(self.census.label_rows) <= 4096 else 64
+        return Shape(self.settings.tree.arity, self.settings.tree.max_leaves or default)
 
     @property
     def task_values(self) -> int:
@@ -58,7 +65,10 @@ def embed(
     per_task = max(before[-1] / job.settings.plan_cores + 1, _SMALLEST_TASK)
     task = (before // min(per_task, job.task_values)).astype(np.int32)
     seed = derive_seed(job.settings.seed, 1)
-    route = RouteToItems(census.encoder, items_of_label, share.astype(np.float32), task, seed)
+    always = census.label_hash[census.label_rows > rows]
+    route = RouteToItems(
+        census.encoder, items_of_label, share.astype(np.float32), always, task, seed
+    )
     flows = [blocks.map(route) for blocks in census.blocks]
     stage = job.engine.keep(group(flows, int(task[-1]) + 1, Embed(census.features, keep)), name)
     sizes = np.zeros(items, np.int64)

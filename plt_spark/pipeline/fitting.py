@@ -20,7 +20,7 @@ from plt_spark.tasks.sharding import RouteToShards, Sharded
 from plt_spark.tasks.training import CountFamilies, FamilyRules, FitFamilies, RouteToFamilies
 from plt_spark.tasks.writing import WriteWeights
 
-_PART_WEIGHTS = 2_000_000
+_PART_WEIGHTS = 500_000
 
 
 class Fitted(NamedTuple):
@@ -57,6 +57,8 @@ def fit_nodes(job: Job, tree: Tree, sizes: Sizes, plan: Plan, folder: Folder, ru
     intercepts = np.full(tree.nodes, CERTAIN, np.float32)
     parts: list[Part] = []
     weights = 0
+    if not direct:
+        folder.remove(write.name)  # what an earlier attempt wrote
     for stage in stages:
         for c in stage.cells("intercepts"):
             intercepts[c.arrays["nodes"]] = c.arrays["values"]

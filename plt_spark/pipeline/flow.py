@@ -79,6 +79,7 @@ class Kept(Protocol):
 
 class Engine(Protocol):
     resumable: bool  # whether kept stages outlive the driver
+    task_threads: int  # the threads that one task may use
 
     @property
     def slots(self) -> int:

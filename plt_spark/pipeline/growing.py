@@ -29,13 +29,13 @@ def grow_tree(
     job: Job, taxonomy: Sequence[tuple[str, str]] | None, old: OldTree | None, events: Events
 ) -> Tree:
     settings, labels = job.settings, len(job.census.label_rows)
-    widest, tree = max(settings.tree.max_leaves, settings.tree.arity), None
+    widest, tree = max(job.shape), None
     if taxonomy is not None:
         tree = _from_taxonomy(job, taxonomy, events)
     elif old is not None and (tree := _from_old_tree(job, old, events)) is not None:
         widest = int(_SLACK * widest)
     if tree is None:
-        return split_wide_nodes(job, Tree.flat(labels, settings.trees), settings.tree.max_leaves)
+        return split_wide_nodes(job, Tree.flat(labels, settings.trees), job.shape.max_leaves)
     strays = np.setdiff1d(np.arange(labels), tree.label)
     events(Fact("placed_labels", len(strays)))
     if len(strays):

@@ -18,6 +18,7 @@ from plt_spark.pipeline.flow import Flow, Input, Kept, Stored, apply, pack_all, 
 from plt_spark.store.folder import Folder, LocalFolder
 from plt_spark.store.manifest import Part
 from plt_spark.tasks.cells import Cell
+from plt_spark.tasks.memory import release_memory
 
 Task = Callable[[], Iterable[Cell]]
 
@@ -38,7 +39,7 @@ class LocalEngine:
 
     def __init__(self, events: Events, threads: int | None = None) -> None:
         self._events = events
-        self.slots = threads or available_cores()
+        self.slots = self.task_threads = threads or available_cores()
 
     def folder(self, location: str) -> Folder:
         return LocalFolder(_local(location))
@@ -72,6 +73,7 @@ class LocalEngine:
                     self._events(Advanced(name, done, len(tasks)))
             finally:
                 pool.shutdown(cancel_futures=True)
+        release_memory()
         return output
 
     def _tasks(self, flow: Flow, name: str) -> list[Task]:

@@ -25,6 +25,7 @@ from plt_spark.tasks.sharding import Unit
 _WORTH_SHARDING = 100_000_000
 _SMALLEST_TASK = 3_000_000
 _MOST_SHARDS = 4096
+_RECORD = 32  # bytes, while a task sorts its records
 _LINE = 4 * LANES  # bytes of one feature's or row's lanes
 
 
@@ -87,8 +88,8 @@ class _Memory:
         return 8 * stored + 48 * rows
 
     def held(self, rows: Any, stored: Any) -> Any:
-        """Rows as they arrive and as they are joined, and the weights that they yield."""
-        return 2 * self.sent(rows, stored) + 32 * rows
+        """Rows as they arrive and as they are joined."""
+        return 2 * self.sent(rows, stored)
 
     def working(self, rows: Any, stored: Any) -> Any:
         """One family's own copy of its rows, its duals, and its weights dense and pruned."""
@@ -107,6 +108,8 @@ def make_plan(tree: Tree, sizes: Sizes, settings: Settings, slots: int) -> Plan:
     groups = -(-widths // LANES)
     cost = fitted * (sizes.stored + 8 * sizes.rows) * (groups + 0.5)
     held = fitted * memory.held(sizes.rows, sizes.stored)
+    records = fitted * _RECORD * np.bincount(tree.parent + 1, sizes.rows[1:], len(widths))
+    held = held + records
     working = fitted * memory.working(sizes.rows, sizes.stored)
     too_long = cost > max(cost.sum() / settings.plan_cores, _WORTH_SHARDING)
     heavy = fitted & (sizes.rows > 1) & (too_long | (held + working > budget))
@@ -117,7 +120,10 @@ def make_plan(tree: Tree, sizes: Sizes, settings: Settings, slots: int) -> Plan:
     workers = max(slots, settings.plan_cores)
     target = max(cost[~heavy].sum() / (2 * workers), _SMALLEST_TASK)
     light = fitted & ~heavy
-    head = _bundle(tree, light, cost, target)
+    below = _subtree_sums(tree, records) - records
+    small = _subtree_sums(tree, np.where(heavy, np.inf, cost)) <= target
+    whole = light & small & (held + below + working <= budget)
+    head, held = _bundle(tree, whole), held + whole * below
     heads = np.flatnonzero(light & (head == np.arange(len(head))))
     loads = np.bincount(head[light], cost[light], len(head))[heads]
     packed, task_bytes = _pack(loads, held[heads], working[heads], target, budget)
@@ -138,18 +144,23 @@ def make_plan(tree: Tree, sizes: Sizes, settings: Settings, slots: int) -> Plan:
     )
 
 
-def _bundle(tree: Tree, light: Array, cost: Array, target: float) -> Array:
-    """For each family, the top one of the small subtree that it travels with.
+def _subtree_sums(tree: Tree, values: Array) -> Array:
+    """For each family, the sum over it and the families beneath it."""
+    total = values.astype(np.float64)
+    for level in reversed(tree.levels):
+        np.add.at(total, tree.parent[level] + 1, total[level.start + 1 : level.stop + 1].copy())
+    return total
+
+
+def _bundle(tree: Tree, whole: Array) -> Array:
+    """For each family, the highest one above it whose subtree travels `whole`, else itself.
 
     A subtree's rows are all among its top family's, so they are sent once.
     """
-    total = np.where(light, cost, np.where(cost > 0, np.inf, 0))
-    for level in reversed(tree.levels):
-        np.add.at(total, tree.parent[level] + 1, total[level.start + 1 : level.stop + 1])
     head = np.arange(tree.nodes + 1)
     for level in tree.levels:
-        above, own = tree.parent[level] + 1, slice(level.start + 1, level.stop + 1)
-        head[own] = np.where(light[above] & (total[above] <= target), head[above], head[own])
+        above, own = head[tree.parent[level] + 1], slice(level.start + 1, level.stop + 1)
+        head[own] = np.where(whole[above], above, head[own])
     return head
 
 
@@ -199,6 +210,7 @@ def _shard(
             raise _too_small(settings, memory.fixed + need[-1])
         for_time = min(math.ceil(cost[family] / groups / fair), _MOST_SHARDS)
         shards = max(2, int(counts[need <= budget][0]), for_time)
+        room = math.ceil((stored + 8 * rows) * share[shards - 1])
         traffic = shards * _LINE * memory.features(stored / shards)
         gathered = 3 * traffic + 4 * _LINE * memory.features(stored)
         buckets = max(math.ceil(gathered / budget), min(-(-shards // 4), 16))
@@ -215,7 +227,7 @@ def _shard(
                 last.first_bucket + last.buckets,
                 buckets,
             )
-            units.append(Unit(int(family), index, always, ever, *where))
+            units.append(Unit(int(family), index, always, ever, *where, room))
     return units, largest, exchanged
 
 

@@ -50,16 +50,21 @@ class Workplace:
             self.model.remove(run)
         self.root.remove(run)
 
-    def sweep(self) -> None:
+    def sweep(self, spare_newest: bool = False) -> None:
         """Remove what dead runs left. Only a local disk can tell which runs are dead."""
         if not isinstance(self.root, LocalFolder):
             return
         own_root = self.root.location == self.model.child(SCRATCH).location
-        for run in set(_runs(self.root)) - {self.run}:
-            if own_root or (_state(self.root, run) or {}).get("model") == self.model.location:
-                with suppress(OSError), self.root.claim(run) as dead:
-                    if dead:
-                        self.clear(run)
+        others = [
+            run
+            for run in _runs(self.root)
+            if run != self.run
+            and (own_root or (_state(self.root, run) or {}).get("model") == self.model.location)
+        ]
+        for run in others[:-1] if spare_newest else others:  # the newest may yet be resumed
+            with suppress(OSError), self.root.claim(run) as dead:
+                if dead:
+                    self.clear(run)
 
 
 @contextmanager
@@ -70,8 +75,7 @@ def open_workplace(model: Folder, root: Folder, resume: bool) -> Iterator[Workpl
         with ExitStack() as stack:
             yield _claim(stack, model, root, resume)
     finally:
-        own = model.child(SCRATCH)
-        for folder in [own] if existed else [own, model]:
+        for folder in [root] if existed else [root, model]:
             if isinstance(folder, LocalFolder):
                 with suppress(OSError):
                     folder.path.rmdir()

@@ -53,9 +53,10 @@ def open_training(engine: Engine, request: Request, events: Events) -> Iterator[
     """A run whose files are cleared afterwards, unless it failed and can be resumed."""
     settings, folder = request.settings, engine.folder(request.model)
     check_free(folder, request.overwrite)
-    root = engine.folder(settings.scratch) if settings.scratch else folder.child(SCRATCH)
+    root = (engine.folder(settings.scratch) if settings.scratch else folder).child(SCRATCH)
     with open_workplace(folder, root, request.resume) as place:
         place.check_settings(settings.that_shape_the_model())
+        place.sweep(spare_newest=True)
         training = Training(engine.with_scratch(place.scratch), request, place, events)
         try:
             yield training

@@ -50,6 +50,7 @@ def open_spark_engine(
 
 class SparkEngine:
     resumable = True
+    task_threads = 1
 
     def __init__(
         self,
@@ -97,8 +98,11 @@ class SparkEngine:
         return self._stage(scratch, state)
 
     def tasks_can_write(self, folder: Folder) -> bool:
-        shared_disk = runs_here(self.spark) or isinstance(self._scratch, LocalFolder)
-        return isinstance(folder, LocalFolder) and shared_disk
+        if not isinstance(folder, LocalFolder):
+            return False
+        scratch = self._scratch  # tasks use it, so they reach a folder that it lies in
+        inside = isinstance(scratch, LocalFolder) and folder.path in scratch.path.parents
+        return inside or runs_here(self.spark)
 
     def write_parts(
         self, stage: Kept, to_table: Callable[[Cell], pa.Table], folder: Folder, name: str

@@ -53,6 +53,11 @@ class HadoopFolder:
                 f"{self.location}/{name}/{uuid.uuid4().hex}"
             )
 
+    def can_replace(self, name: str) -> bool:
+        """A note that is a single file leaves no room for a folder of that name."""
+        found = self._select([literal(f"{self.location}/{name}")], "path")
+        return all(_name(row.path) != name for row in found)
+
     def write_table(self, name: str, table: pa.Table) -> list[Part]:
         narrow = [
             f.with_type(pa.string()) if f.type == pa.large_string() else f for f in table.schema

@@ -27,7 +27,7 @@ _CAUSE = re.compile(r"^(?:Caused by: |: )?([\w.$]*(?:Error|Exception)\b.*)$", re
 def open_session(master: str | None, threads: int | None, events: Events) -> Iterator[SparkSession]:
     """The caller's session, which is left as it is, or a new one, which is stopped afterwards."""
     if (active := _active()) is not None:
-        if master and master != _master_of(active) and not master.startswith("sc://"):
+        if master and ("" if master.startswith("sc://") else master) != _master_of(active):
             raise SettingsError(f"Spark is already running, so master {master} cannot apply")
         yield active
         return

@@ -17,6 +17,7 @@ import pyarrow as pa
 from plt_spark.core.sparse import Array
 from plt_spark.errors import RunError
 from plt_spark.tasks.cells import Cell, decode, encode
+from plt_spark.tasks.memory import release_memory
 
 SCHEMA = "kind string, slot int, payload binary"
 _ARROW = pa.schema([("kind", pa.string()), ("slot", pa.int32()), ("payload", pa.binary())])
@@ -101,6 +102,7 @@ def take_cells(frame: Any) -> list[Cell]:
         cells.append(from_payload(payloads[i]))
         if payloads.flags.writeable:
             payloads[i] = None
+    release_memory()
     return cells
 
 

@@ -34,6 +34,9 @@ class Folder(Protocol):
     def write_note(self, name: str, text: str, replace: bool = True) -> None:
         """Write a line whole or not at all. May raise FileExistsError unless `replace`."""
 
+    def can_replace(self, name: str) -> bool:
+        """Whether `write_note` can replace this existing note."""
+
     def write_table(self, name: str, table: pa.Table) -> list[Part]:
         """Write `table` into the folder `name`."""
 
@@ -86,6 +89,9 @@ class LocalFolder:
             os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
+
+    def can_replace(self, name: str) -> bool:
+        return True
 
     def write_table(self, name: str, table: pa.Table) -> list[Part]:
         integers = [field.name for field in table.schema if field.type == pa.int32()]

@@ -93,6 +93,15 @@ def newest_manifest(texts: Sequence[bytes], location: str) -> Manifest:
     return max((_validate(fields, location) for fields in whole), key=lambda m: m.created_ns)
 
 
+def is_foreign(text: bytes) -> bool:
+    """Whether this is another program's file, and not a manifest, whole or damaged."""
+    try:
+        fields = json.loads(text)
+    except ValueError:
+        return False
+    return not isinstance(fields, dict) or fields.get("format") != FORMAT
+
+
 def _validate(fields: Any, location: str) -> Manifest:
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise ModelError(f"{location} is not a plt-spark model: its {MANIFEST} is something else")

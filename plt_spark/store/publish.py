@@ -9,7 +9,7 @@ from pathlib import Path
 
 from plt_spark.errors import ModelError
 from plt_spark.store.folder import Folder, LocalFolder
-from plt_spark.store.manifest import MANIFEST, Manifest
+from plt_spark.store.manifest import MANIFEST, Manifest, is_foreign
 from plt_spark.store.reader import read_manifest
 
 
@@ -23,8 +23,18 @@ def check_free(folder: Folder, overwrite: bool) -> None:
         for path in (folder.path, *folder.path.parents):
             if path.exists() and not path.is_dir():
                 raise ModelError(f"cannot write a model to {folder.location}: {path} is a file")
-    if not overwrite and folder.read_notes(MANIFEST):
+    texts = folder.read_notes(MANIFEST)
+    if any(map(is_foreign, texts)):
+        raise ModelError(
+            f"cannot write a model to {folder.location}: its {MANIFEST} is not a model's"
+        )
+    if texts and not overwrite:
         raise _occupied(folder)
+    if texts and not folder.can_replace(MANIFEST):
+        raise ModelError(
+            f"{folder.location} was copied from a local disk, and cannot be replaced safely there; "
+            "train into a new folder"
+        )
 
 
 def current_manifest(folder: Folder) -> Manifest | None:

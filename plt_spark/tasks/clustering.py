@@ -61,19 +61,19 @@ class Finish:
     shape: Shape
     width: int
     iterations: int
+    threads: int
 
     def __call__(self, key: int, cells: list[Cell]) -> Iterator[Cell]:
         spans = self.spans[key]
         slots = np.concatenate([np.arange(s.start, s.start + s.size) for s in spans])
         for c in cells:
             c.arrays["rows"] = np.searchsorted(slots, c.arrays["slots"])
-        clusterer = Clusterer(
-            embeddings_for(cells, "rows", len(slots)), self.width, self.iterations
-        )
-        cells.clear()
+        x = embeddings_for(cells, "rows", len(slots))
+        clusterer = Clusterer(x, self.width, self.iterations, self.threads)
         rows = np.arange(len(slots))
         for span, start in zip(spans, offsets(np.array([s.size for s in spans])), strict=False):
-            clusterer.arrange(rows[start : start + span.size], self.shape, span.seed)
+            if x.indptr[start] < x.indptr[start + span.size]:  # else it might have had no task
+                clusterer.arrange(rows[start : start + span.size], self.shape, span.seed)
         yield cell("order", slots=slots, source=slots[rows])
 
 

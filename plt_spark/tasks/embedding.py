@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from plt_spark.core.embeddings import nearest, sum_rows
-from plt_spark.core.hashing import uniform
+from plt_spark.core.hashing import KeyIndex, uniform
 from plt_spark.core.sparse import Array, Csr, Lists, group_by, row_of_each, run_starts, stack
 from plt_spark.tasks.cells import Cell, cell, joined, of_kind
 from plt_spark.tasks.routing import Encoder, gather, scatter
+
+_POSITIVE = 2**63 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +23,7 @@ class RouteToItems:
     encoder: Encoder
     items_of_label: Lists
     share: Array  # float32: the share of its rows that each item gets
+    always: Array  # hashes of rows in every sample, since a label's rows may all be a few repeats
     task: Array  # int32, for each item
     seed: int
 
@@ -29,6 +32,9 @@ class RouteToItems:
         items = self.items_of_label.take(labels.items)
         row, item = row_of_each(labels.indptr)[row_of_each(items.indptr)], items.items
         sampled = uniform(block.arrays["hash"][row] + item, self.seed) < self.share[item]
+        sampled |= (
+            KeyIndex.of(self.always & _POSITIVE).find(block.arrays["hash"] & _POSITIVE) >= 0
+        )[row]
         row, item = row[sampled], item[sampled]
         yield from scatter(block, self.encoder.features(block), self.task[item], row, target=item)
 
@@ -51,12 +57,16 @@ class Embed:
 
 
 def embeddings_for(cells: list[Cell], name: str, count: int) -> Csr:
-    """Rows 0 to `count`, as the cells' array `name` numbers them. Absent ones are empty."""
+    """Rows 0 to `count`, as the cells' array `name` numbers them. Absent ones are empty.
+
+    Empties `cells`, so that their memory is freed.
+    """
     empty = Csr(np.zeros(2, np.int64), np.empty(0, np.int32), np.empty(0, np.float32))
     every = stack([empty, *(c.csr() for c in cells)])
     source = np.zeros(count, np.int64)
     if cells:
         source[joined(cells, name)] = np.arange(1, every.rows)
+    cells.clear()
     return every.take(source)
 
 

@@ -49,9 +49,12 @@ class PackRows:
             labels = labels.take(np.flatnonzero(kept))
         x = raw_features(rows, self.settings.text)
         items = pa.nulls(0, pa.int64()) if rows.labels is None else rows.labels.flatten()
-        sizes = np.diff(x.indptr)[row_of_each(labels.indptr)]
+        row = row_of_each(labels.indptr)
+        sizes = np.diff(x.indptr)[row]
         ones = np.ones(len(sizes), np.int64)
-        by_label = merge_labels(labels.items, ones, sizes, items.cast(pa.large_string()))
+        by_label = merge_labels(
+            labels.items, ones, sizes, hashes[row], items.cast(pa.large_string())
+        )
         keys = np.sort(x.indices)
         starts = run_starts(keys)
         yield cell(
@@ -83,14 +86,19 @@ def _block(x: Csr, labels: Lists, hashes: Array) -> Cell:
     return cell("block", **x._asdict(), **listed, hash=hashes, count=count)
 
 
-def merge_labels(keys: Array, rows: Array, stored: Array, texts: pa.Array) -> Cell:
-    """For each distinct label: its rows, the values stored in them, and its text."""
+def merge_labels(keys: Array, rows: Array, stored: Array, hashes: Array, texts: pa.Array) -> Cell:
+    """For each distinct label: its rows, the values stored in them, their least hash, its text."""
     order = np.argsort(keys)
     starts = run_starts(keys[order])[:-1]
     indptr, data = string_bytes(texts.take(to_arrow(order[starts])))
-    rows, stored = (_sum_runs(values[order], starts) for values in (rows, stored))
     return cell(
-        "labels", keys=keys[order[starts]], rows=rows, stored=stored, ends=indptr, text=data
+        "labels",
+        keys=keys[order[starts]],
+        rows=np.add.reduceat(rows[order], starts),
+        stored=np.add.reduceat(stored[order], starts),
+        hash=np.minimum.reduceat(hashes[order], starts),
+        ends=indptr,
+        text=data,
     )
 
 
@@ -103,7 +111,7 @@ def merge_counts(cells: list[Cell]) -> Cell:
     keys, rows = joined(cells, "keys"), joined(cells, "rows")
     if cells[0].kind == "labels":
         texts = pa.concat_arrays([label_texts(c) for c in cells])
-        return merge_labels(keys, rows, joined(cells, "stored"), texts)
+        return merge_labels(keys, rows, joined(cells, "stored"), joined(cells, "hash"), texts)
     first, rows = merge_repeats(keys, rows)
     return cell("features", keys=keys[first], rows=rows)
 
@@ -146,7 +154,3 @@ class ReduceCounts:
         order = np.argsort(-rows, kind="stable")[: int((rows >= self.min_rows).sum())]
         order = order[: self.max_features]
         return cell("features", keys=keys[order], rows=rows[order])
-
-
-def _sum_runs(values: Array, starts: Array) -> Array:
-    return np.add.reduceat(values, starts) if len(starts) else values

@@ -29,6 +29,7 @@ from plt_spark.core.sparse import (
     stack,
 )
 from plt_spark.tasks.cells import Cell, cell, joined
+from plt_spark.tasks.memory import release_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,6 +93,7 @@ def gather(cells: list[Cell], *columns: str) -> Gathered:
     values = {name: joined(cells, name)[records.items] for name in columns}
     x = stack([c.csr() for c in cells])
     cells.clear()
+    release_memory()
     count = np.zeros(x.rows, np.int64)
     count[distinct] = repeats
     return Gathered(x, count, distinct[row_of_each(records.indptr)], values)

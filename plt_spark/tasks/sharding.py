@@ -38,6 +38,7 @@ class Unit(NamedTuple):
     shards: int
     first_bucket: int
     buckets: int
+    room: int = 1 << 40  # a shard's planned size: its stored values, and 8 for each row
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +75,12 @@ class Sharded:
         unit = self._unit_of_shard(key)
         rows = gather(cells, "child")
         members, bits = rows_and_bits(rows.row, rows.columns["child"], LANES)
-        count = rows.repeats[members]
+        # All copies of a row come to one shard, which gives as many a dual as it has room for.
+        repeats = rows.repeats[members]
+        excess = repeats @ (np.diff(rows.x.indptr)[members] + 8) / unit.room
+        copies = np.ceil(repeats / max(excess, 1)).astype(np.int64)
+        members, bits = np.repeat(members, copies), np.repeat(bits, copies, axis=1)
+        count = np.repeat(repeats / copies, copies)
         cost = self.rules.of(unit.family)[2].c * count
         problem, columns = Localizer(rows.x, self.rules.width).localize(members, cost, fold=False)
         del rows

@@ -90,7 +90,10 @@ class FitFamilies:
             records = by_family.items[by_family.indptr[family] : by_family.indptr[family + 1]]
             first, width, fit = self.rules.of(int(family))
             members, bits = rows_and_bits(rows.row[records], rows.columns["child"][records], width)
-            problem, columns = localizer.localize(members, fit.c * rows.repeats[members])
+            # A dual for each copy of a row: one that stood for many would need as many passes.
+            copies = rows.repeats[members]
+            members, bits = np.repeat(members, copies), np.repeat(bits, copies, axis=1)
+            problem, columns = localizer.localize(members, np.full(len(members), fit.c))
             check_scale(problem.squares)
             weights, fitted = fit_family(problem, columns, bits, first, width, fit)
             nodes.append(np.arange(first, first + width))

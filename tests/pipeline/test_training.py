@@ -161,3 +161,22 @@ def test_bad_validation_data_stops_the_run_before_training(tmp_path):
     with pytest.raises(plt_spark.InputError, match=r"part-0\.txt, line 2"):
         train(tmp_path, LINES, validation=validation)
     assert not (tmp_path / "a").exists()
+
+
+@pytest.mark.parametrize(("memory", "error"), [(1024, 0.02), (1, 0.1)])
+def test_repeated_rows_count_as_often_as_they_occur(tmp_path, memory, error):
+    model = train(tmp_path, ["1 0:1\n"] * 18_000 + ["2 0:1\n"] * 2000, {"task_memory_mb": memory})
+    np.testing.assert_allclose(
+        model.score_labels(np.ones((1, 1)), [1, 2]), [[0.9, 0.1]], atol=error
+    )
+
+
+def test_a_label_whose_rows_are_all_one_repeat_is_still_clustered(tmp_path):
+    lines = [f"{label} {label % 2}:1\n" for label in range(20)] * 500
+    model = train(tmp_path, lines, SMALL | {"tree.embedding_rows": 1})
+    assert {len({label % 2 for label in group}) for group in siblings(model)} <= {1}
+
+
+def test_many_labels_and_no_features(tmp_path):
+    model = train(tmp_path, [f"{label}\n" for label in range(11_000)], {"task_memory_mb": 1})
+    assert (model.info()["labels"], model.info()["features"]) == (11_000, 0)

@@ -105,6 +105,8 @@ def test_input_scratch_and_model_on_a_hadoop_file_system(spark, tmp_path, hadoop
     settings = SMALL | {"calibration.holdout": 0.3}
     expected = locally(tmp_path, LINES, settings)
     plt_spark.train(tmp_path / "data", tmp_path / "m [1]", {"seed": 5}, engine="local")
+    with pytest.raises(plt_spark.ModelError, match="copied from a local disk"):
+        plt_spark.train(f"{hadoop}/data", f"{hadoop}/m [1]", settings, overwrite=True)
     (tmp_path / "m [1]" / "manifest.json").rename(tmp_path / "old")
     (tmp_path / "m [1]" / "manifest.json").mkdir()
     (tmp_path / "old").rename(tmp_path / "m [1]" / "manifest.json" / "part-0")

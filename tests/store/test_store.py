@@ -157,3 +157,22 @@ def test_the_mapped_layout_predicts_as_the_one_in_memory(model, tmp_path, monkey
     for _ in range(2):
         np.testing.assert_array_equal(Model(model, mapped=True).predict_top_k(np.eye(50)), expected)
     assert len(list((tmp_path / "cache").glob("*.layout"))) == 1
+
+
+def test_scratch_may_be_the_models_own_folder(source, model):
+    plt_spark.train(source / "data", model, {"scratch": str(model)}, engine="local", overwrite=True)
+    assert contents(model) == contents(source / "model")
+
+
+def test_another_programs_manifest_is_never_replaced(source, tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "an app"}')
+    with pytest.raises(plt_spark.ModelError, match="is not a model's"):
+        plt_spark.train(source / "data", tmp_path, engine="local", overwrite=True)
+    assert os.listdir(tmp_path) == ["manifest.json"]
+
+
+def test_a_copy_holds_the_same_model_and_must_be_local(model, tmp_path):
+    plt_spark.load(model).save(tmp_path / "copy")
+    assert contents(tmp_path / "copy") == contents(model)
+    with pytest.raises(plt_spark.SettingsError, match="local folder"):
+        plt_spark.load(model).save("viewfs://mount/copy")

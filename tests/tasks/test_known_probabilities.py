@@ -86,3 +86,11 @@ def test_no_child_is_more_probable_than_its_parent(tmp_path, loss, rescale):
     guess = estimated(model)
     assert model.tree.depth.max() >= 3
     assert np.all((guess >= 0) & (guess <= of_parents(model.tree, guess)))
+
+
+def test_the_error_also_falls_with_the_default_solver(tmp_path_factory):
+    trained = (train(tmp_path_factory.mktemp("default"), rows, {}) for rows in (300, 30_000))
+    few, many = (
+        np.abs(m.score_labels(np.eye(CONTEXTS), range(LABELS)) - TRUE).mean() for m in trained
+    )
+    assert many < 0.6 * few, (few, many)
