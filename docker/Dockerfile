@@ -17,12 +17,12 @@ COPY docker/*.sh docker/
 
 # A new named volume takes its owner from the folder that it is mounted on.
 RUN useradd --create-home --uid 1000 spark \
-    && install -d -o spark -g spark /work /mlflow
+    && install -d -o spark -g spark /volume /mlflow
 USER spark
 ENV PATH=/opt/plt-spark/docker:$PATH \
     NUMBA_CACHE_DIR=/home/spark/.cache/numba \
     MLFLOW_DIR=/mlflow
-WORKDIR /work
+WORKDIR /volume
 
 ENTRYPOINT ["tini", "--", "entrypoint.sh"]
 CMD ["plt-spark", "--help"]

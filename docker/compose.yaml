@@ -13,7 +13,7 @@ x-node: &node
     dockerfile: docker/Dockerfile
   environment: *environment
   volumes:
-    - work:/work
+    - work:/volume
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 

@@ -25,7 +25,7 @@ _ROWS_PER_CALL = 256
 
 
 class Searcher:
-    """Searches rows as `FeatureSpace.encode` gives them. Scores are raw products, averaged over the trees."""
+    """Searches rows from `FeatureSpace.encode`. Scores are products, averaged over the trees."""
 
     def __init__(
         self, tree: Tree, intercepts: Array, layout: Layout, hinge: bool, rescale: bool

@@ -88,8 +88,8 @@ class _Memory:
         return 8 * stored + 48 * rows
 
     def held(self, rows: Any, stored: Any) -> Any:
-        """Rows as they arrive and as they are joined."""
-        return 2 * self.sent(rows, stored)
+        """Rows as Arrow and as pandas hold them, and joined."""
+        return 3 * self.sent(rows, stored)
 
     def working(self, rows: Any, stored: Any) -> Any:
         """One family's own copy of its rows, its duals, and its weights dense and pruned."""
@@ -97,7 +97,7 @@ class _Memory:
 
     def shard(self, rows: Any, stored: Any) -> Any:
         """A shard's rows at their peak, its duals, and five copies of its weights."""
-        return 36 * stored + (3 * _LINE + 64) * rows + 5 * _LINE * self.features(stored)
+        return 44 * stored + (3 * _LINE + 64) * rows + 5 * _LINE * self.features(stored)
 
 
 def make_plan(tree: Tree, sizes: Sizes, settings: Settings, slots: int) -> Plan:

@@ -96,14 +96,11 @@ def cells_in(batches: Iterable[pa.RecordBatch]) -> Iterator[Cell]:
 
 
 def take_cells(frame: Any) -> list[Cell]:
-    """A group's cells, releasing each payload of the pandas frame as it is decoded."""
-    payloads, cells = frame["payload"].to_numpy(), []
-    for i in range(len(payloads)):
-        cells.append(from_payload(payloads[i]))
-        if payloads.flags.writeable:
-            payloads[i] = None
+    """A group's cells. Spark holds the payloads until the task ends, so rows stay views of them."""
     release_memory()
-    return cells
+    views = [np.frombuffer(payload, np.uint8) for payload in frame["payload"]]
+    cells = map(decode, views)
+    return [c if c.kind == "rows" else decode(v.copy()) for c, v in zip(cells, views, strict=True)]
 
 
 def to_batches(rows: Iterable[Row]) -> Iterator[pa.RecordBatch]:

@@ -69,7 +69,7 @@ def encode(item: Cell) -> list[bytes | memoryview]:
 
 
 def decode(content: Array) -> Cell:
-    """The cell in a writable uint8 array, whose memory it shares."""
+    """The cell in a uint8 array, whose memory it shares."""
     offset = 8 + int.from_bytes(content[:8].tobytes(), "little")
     kind, key, part, described = json.loads(content[8:offset].tobytes())
     arrays = {}

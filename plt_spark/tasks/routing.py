@@ -86,12 +86,12 @@ class Gathered(NamedTuple):
 
 
 def gather(cells: list[Cell], *columns: str) -> Gathered:
-    """Join "rows" cells. Empties `cells`, so that their memory is freed."""
+    """Join "rows" cells, which may be read-only. Empties `cells`, so that their memory is freed."""
     distinct, repeats = merge_repeats(joined(cells, "hash"), joined(cells, "count"))
     indptr = offsets(np.concatenate([np.diff(c.arrays["record_indptr"]) for c in cells]))
     records = Lists(indptr, np.arange(indptr[-1])).take(distinct)
     values = {name: joined(cells, name)[records.items] for name in columns}
-    x = stack([c.csr() for c in cells])
+    x = Csr(*(np.require(a, requirements="W") for a in stack([c.csr() for c in cells])))
     cells.clear()
     release_memory()
     count = np.zeros(x.rows, np.int64)

@@ -1,5 +1,4 @@
 import os
-import uuid
 
 import numpy as np
 import pytest
@@ -32,16 +31,6 @@ def as_frame(spark, lines):
         rows.append(([int(label) for label in labels.split(",") if label], features))
     schema = "labels array<long>, features struct<indices: array<int>, values: array<float>>"
     return spark.createDataFrame(rows, schema)
-
-
-@pytest.fixture
-def hadoop(spark, tmp_path):
-    """`tmp_path` under a scheme that only Hadoop can open."""
-    name = uuid.uuid4().hex
-    key = f"fs.viewfs.mounttable.{name}.link./data"
-    spark.conf.set(key, tmp_path.as_uri())
-    yield f"viewfs://{name}/data"
-    spark.conf.unset(key)
 
 
 def test_each_group_gets_its_own_partition(spark):
@@ -100,19 +89,19 @@ def test_an_interrupted_sharded_run_resumes_unless_data_or_settings_changed(spar
 
 
 @pytest.mark.spark35
-def test_input_scratch_and_model_on_a_hadoop_file_system(spark, tmp_path, hadoop):
+def test_input_scratch_and_model_on_a_hadoop_file_system(spark, tmp_path, mount):
     write_parts(tmp_path / "data", LINES, 2)
     settings = SMALL | {"calibration.holdout": 0.3}
     expected = locally(tmp_path, LINES, settings)
     plt_spark.train(tmp_path / "data", tmp_path / "m [1]", {"seed": 5}, engine="local")
     with pytest.raises(plt_spark.ModelError, match="copied from a local disk"):
-        plt_spark.train(f"{hadoop}/data", f"{hadoop}/m [1]", settings, overwrite=True)
+        plt_spark.train(f"{mount}/data", f"{mount}/m [1]", settings, overwrite=True)
     (tmp_path / "m [1]" / "manifest.json").rename(tmp_path / "old")
     (tmp_path / "m [1]" / "manifest.json").mkdir()
     (tmp_path / "old").rename(tmp_path / "m [1]" / "manifest.json" / "part-0")
     with pytest.raises(plt_spark.ModelError, match="already holds a model"):
-        plt_spark.train(f"{hadoop}/data", f"{hadoop}/m [1]", settings)
-    model = plt_spark.train(f"{hadoop}/data", f"{hadoop}/m [1]", settings, overwrite=True)
+        plt_spark.train(f"{mount}/data", f"{mount}/m [1]", settings)
+    model = plt_spark.train(f"{mount}/data", f"{mount}/m [1]", settings, overwrite=True)
     assert contents(model) == contents(tmp_path / "m [1]") == contents(expected)
     assert model.info()["metrics"] == expected.info()["metrics"]
     np.testing.assert_array_equal(model.predict_top_k(np.eye(9)), expected.predict_top_k(np.eye(9)))

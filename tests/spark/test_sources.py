@@ -1,6 +1,5 @@
 import gzip
 import pickle
-import uuid
 from itertools import pairwise
 
 import pytest
@@ -46,16 +45,6 @@ def read(spark, data, **settings):
     items = [pickle.loads(row[0]) for row in source.frame.mapInArrow(task, "item binary").collect()]
     settle(item for item in items if isinstance(item, Receipt))
     return plain(item for item in items if isinstance(item, Rows))
-
-
-@pytest.fixture
-def mount(spark, tmp_path):
-    """The URI of `tmp_path` under a scheme that only Hadoop can open."""
-    name = uuid.uuid4().hex
-    key = f"fs.viewfs.mounttable.{name}.link./data"
-    spark.conf.set(key, tmp_path.as_uri())
-    yield f"viewfs://{name}/data"
-    spark.conf.unset(key)
 
 
 @pytest.fixture
