@@ -20,7 +20,7 @@ from plt_spark.tasks.sharding import RouteToShards, Sharded
 from plt_spark.tasks.training import CountFamilies, FamilyRules, FitFamilies, RouteToFamilies
 from plt_spark.tasks.writing import WriteWeights
 
-_PART_WEIGHTS = 500_000
+_PART_WEIGHTS = 250_000
 
 
 class Fitted(NamedTuple):
