@@ -21,7 +21,7 @@ from tests.samples import contents, topical_lines, write_parts
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
-    data = write_parts(folder / "data", topical_lines(400))
+    data = write_parts(folder / "data", topical_lines(1200, labels=160))
     plt_spark.train(data, folder / "model", engine="local")
     return folder
 
@@ -46,7 +46,7 @@ def edit_manifest(model, change):
         ("weights", "weight", 0, np.nan, "not finite"),
         ("tree", "parent", 2, 5, "breadth-first"),
         ("tree", "parent", 1, -7, "breadth-first"),
-        ("tree", "label_index", -1, 120, "out of range"),
+        ("tree", "label_index", -1, 160, "out of range"),
         ("tree", "label_index", 1, 3, "children"),
         ("tree", "intercept", 1, None, "no complete float column"),
         ("labels", "label", 0, 1, "repeated"),
