@@ -22,6 +22,7 @@ from plt_spark.store.publish import copy_model
 from plt_spark.store.reader import read_manifest
 
 Location = str | os.PathLike[str]
+MLFLOW_SCHEMES = ("models:/", "runs:/")
 
 
 @contextmanager
@@ -91,7 +92,7 @@ def open_model(location: Location, engine: Engine | None = None) -> Model:
         return Model(LocalFolder(location).path)
     holder = tempfile.TemporaryDirectory(prefix="plt-spark-model-")
     path = Path(holder.name, "model")
-    if location.startswith(("models:/", "runs:/")):
+    if location.startswith(MLFLOW_SCHEMES):
         from plt_spark.tracking.fetch import download_model
 
         download_model(location, path)

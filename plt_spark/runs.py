@@ -10,7 +10,7 @@ from typing import Any
 
 from plt_spark.data.files import is_local
 from plt_spark.data.keys import keys_of
-from plt_spark.engines import Location, as_data, open_engine, open_model
+from plt_spark.engines import MLFLOW_SCHEMES, Location, as_data, open_engine, open_model
 from plt_spark.errors import SettingsError
 from plt_spark.model import Model
 from plt_spark.pipeline.events import Events, Listener
@@ -46,7 +46,7 @@ def start_training(
         raise SettingsError("data must be a path or a Spark DataFrame, not None")
     if taxonomy is not None and from_model is not None:
         raise SettingsError("give a taxonomy or a model to take the tree from, not both")
-    if model.startswith(("models:/", "runs:/")):
+    if model.startswith(MLFLOW_SCHEMES):
         raise SettingsError(f"cannot write to {model}; give a folder, and use --track or retrain")
     if is_local(model):
         check_free(LocalFolder(model), overwrite)
@@ -74,9 +74,8 @@ def _side_files(
 
 def default_engine(data: Any, settings: Settings, master: str | None) -> str:
     """Spark only where it is asked for or the data needs it."""
-    needs_spark = settings.input.filter or settings.input.format in ("delta", "iceberg")
     local = isinstance(data, list) or (isinstance(data, str) and is_local(data))
-    return "local" if local and not needs_spark and not master else "spark"
+    return "local" if local and not settings.input.needs_spark and not master else "spark"
 
 
 def score_model(

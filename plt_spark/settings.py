@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from plt_spark.errors import SettingsError
 
 MAX_CHILDREN = 4096
+TABLE_FORMATS = ("delta", "iceberg")
 
 
 class _Group(BaseModel):
@@ -37,6 +38,11 @@ class InputSettings(_Group):
     filter: str | None = None
     drop_unlabelled: bool = False
     skip_bad_rows: bool = False
+
+    @property
+    def needs_spark(self) -> bool:
+        """Whether only Spark's own readers can serve these settings, even for a local path."""
+        return bool(self.filter) or self.format in TABLE_FORMATS
 
     @field_validator("text_columns", mode="before")
     @classmethod

@@ -11,12 +11,12 @@ from typing import Any
 
 from plt_spark.api import load
 from plt_spark.data.files import plan_splits
-from plt_spark.data.listing import TABLE_FORMATS, is_local, list_files
-from plt_spark.engines import open_engine, open_model
+from plt_spark.data.listing import is_local, list_files
+from plt_spark.engines import MLFLOW_SCHEMES, open_engine, open_model
 from plt_spark.errors import InputError, SettingsError
 from plt_spark.model import Model
 from plt_spark.pipeline.events import Events, log
-from plt_spark.settings import InputSettings, Settings
+from plt_spark.settings import TABLE_FORMATS, InputSettings, Settings
 
 _CONTENT = ("text_columns", "features_column")
 _INHERITED = (*_CONTENT, "labels_column", "label_separator", "id_column", "delimiter")
@@ -32,7 +32,7 @@ def model_for(
         if master:
             raise SettingsError("a master applies to the spark engine only")
         yield load(location)
-    elif is_local(location) or location.startswith(("models:/", "runs:/")):
+    elif is_local(location) or location.startswith(MLFLOW_SCHEMES):
         yield open_model(location)
     else:
         with open_engine(engine, events, master=master, settings=settings) as opened:

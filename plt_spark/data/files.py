@@ -16,13 +16,13 @@ from itertools import accumulate, pairwise
 from plt_spark.data import reading, streams
 from plt_spark.data.checks import MAX_ROW_BYTES
 from plt_spark.data.layout import Layout
-from plt_spark.data.listing import TABLE_FORMATS, is_local, list_files
+from plt_spark.data.listing import is_local, list_files
 from plt_spark.data.npz import pair_files, read_npz
 from plt_spark.data.receipts import Receipt, SkippedRow, settle
 from plt_spark.data.recognise import DELIMITED, EMPTY, HEAD_BYTES, agree, recognise
 from plt_spark.data.rows import Rows
 from plt_spark.errors import InputError, SettingsError
-from plt_spark.settings import InputSettings
+from plt_spark.settings import TABLE_FORMATS, InputSettings
 
 __all__ = ["Split", "is_local", "plan_splits", "read_rows", "read_split"]
 

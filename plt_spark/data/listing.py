@@ -12,7 +12,6 @@ from urllib.parse import unquote
 from plt_spark.errors import InputError
 
 TABLE_PREFIX = "table:"
-TABLE_FORMATS = ("delta", "iceberg")
 
 
 def is_local(path: str) -> bool:

@@ -21,7 +21,7 @@ from plt_spark.data.arrays import to_mask
 from plt_spark.data.batches import FILE, START, Batches
 from plt_spark.data.columns import find_columns
 from plt_spark.data.files import Split, is_local, plan_splits, read_split
-from plt_spark.data.listing import TABLE_FORMATS, natural_order
+from plt_spark.data.listing import natural_order
 from plt_spark.data.receipts import Receipt, settle
 from plt_spark.data.rows import Rows
 from plt_spark.errors import InputError
@@ -75,8 +75,7 @@ def open_blocks(
     spark: SparkSession, data: DataFrame | str, settings: InputSettings, *, need_labels: bool
 ) -> Blocks:
     """Open a DataFrame, which starts no job, or any path that training takes."""
-    through_spark = settings.filter or settings.format in TABLE_FORMATS
-    if isinstance(data, str) and is_local(data) and not through_spark:
+    if isinstance(data, str) and is_local(data) and not settings.needs_spark:
         splits = _plan(spark, data, settings, need_labels)
         frame = spark.range(len(splits), numPartitions=len(splits))
         read = partial(_read_splits, splits)

@@ -66,8 +66,7 @@ class Compiler:
         if isinstance(data, list):
             blocks = [[rows, Receipt("the input", rows=len(rows))] for rows in data]
             return self._each(blocks, lambda block: pack_all(pack, block), finish)
-        through_spark = options.filter or options.format in ("delta", "iceberg")
-        if isinstance(data, str) and is_local(data) and not through_spark:
+        if isinstance(data, str) and is_local(data) and not options.needs_spark:
             splits = splits_for(source, self._slots)
             tasks = self._deal(splits, [split.size for split in splits])
             return self._each(

@@ -25,14 +25,14 @@ from plt_spark.data.checks import MAX_ROW_BYTES
 from plt_spark.data.columns import find_columns
 from plt_spark.data.labels import SAMPLE_CELLS
 from plt_spark.data.layout import Layout
-from plt_spark.data.listing import TABLE_FORMATS, TABLE_PREFIX, is_local, local_path
+from plt_spark.data.listing import TABLE_PREFIX, is_local, local_path
 from plt_spark.data.npz import pair_files
 from plt_spark.data.reading import naming
 from plt_spark.data.receipts import Receipt
 from plt_spark.data.recognise import DELIMITED, EMPTY, agree, recognise
 from plt_spark.data.rows import Rows
 from plt_spark.errors import InputError
-from plt_spark.settings import InputSettings
+from plt_spark.settings import TABLE_FORMATS, InputSettings
 from plt_spark.spark import uris
 
 _SAMPLE_FILES = 4

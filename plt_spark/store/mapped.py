@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
 import hashlib
 import os
 import tempfile
@@ -52,7 +51,7 @@ def _path_of(manifest: Manifest) -> Path:
 
 
 def _cache() -> Path:
-    owner = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    owner = os.getuid()
     folder = Path(os.environ.get("PLT_SPARK_CACHE") or f"{tempfile.gettempdir()}/plt-spark-{owner}")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.stat().st_uid != owner:  # kernels trust these files

@@ -15,6 +15,7 @@ from typing import Any
 import mlflow
 from mlflow.models.model import ModelInfo
 
+from plt_spark.engines import MLFLOW_SCHEMES
 from plt_spark.engines import load_model as load
 from plt_spark.errors import ModelError
 from plt_spark.model import Model
@@ -64,7 +65,7 @@ def log_model(model: Model, name: str = "model", run_id: str | None = None) -> M
 def load_model(uri: str | os.PathLike[str]) -> Model:
     """The `Model` inside a saved folder, or at a `models:/` or `runs:/` URI."""
     uri = os.fspath(uri)
-    return load(uri if uri.startswith(("models:/", "runs:/")) else os.path.join(uri, MODEL_FOLDER))
+    return load(uri if uri.startswith(MLFLOW_SCHEMES) else os.path.join(uri, MODEL_FOLDER))
 
 
 def _pinned(name: str) -> str:
