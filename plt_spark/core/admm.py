@@ -29,7 +29,7 @@ _WORDS = LANES // 2
 class State(NamedTuple):
     """A shard between rounds, narrow."""
 
-    a: Array
+    a: Array  # empty before the first round
     m: Array
 
 
@@ -60,9 +60,10 @@ def propose(
     values, squares = _rescale(x, 1 / root)  # which turns the penalty into a plain ½|w|²
     problem = Problem(x._replace(values=values), np.zeros_like(cost), squares, cost)
     a, w = aligned_zeros(LANES * x.rows), aligned_zeros(LANES * len(rho))
-    add_narrow(a, np.arange(x.rows, dtype=np.int32), before.a)
     _centre(w, root, before.m, z)
-    add_duals(problem, targets, w, a)
+    if len(before.a):
+        add_narrow(a, np.arange(x.rows, dtype=np.int32), before.a)
+        add_duals(problem, targets, w, a)
     ascend(problem, targets, w, a, a[:0], PASSES, 0.0, seed)
     _relax(w, root, before.m, z)
     return State(narrow(a), narrow(w))

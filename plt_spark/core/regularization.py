@@ -13,10 +13,10 @@ from plt_spark.core.sparse import Array
 from plt_spark.core.tree import Tree
 
 
-def family_costs(tree: Tree, rows: Array, hinge: bool) -> Array:
-    """Each family's C. `rows[v + 1]` counts node v's positive rows."""
-    if hinge:
-        return np.full(tree.nodes + 1, 1.0)
+def family_costs(tree: Tree, rows: Array, hinge: bool, given: float | None) -> Array:
+    """Each family's C, unless one is `given` for all. `rows[v + 1]` counts node v's positives."""
+    if hinge or given is not None:
+        return np.full(tree.nodes + 1, 1.0 if given is None else float(given))
     typical = np.exp(np.log(np.maximum(rows[tree.leaves[0] + 1], 1)).mean())
     leaves = np.bincount(tree.parent + 1, tree.label >= 0, tree.nodes + 1)
     of_leaves, of_inner = max(100 / typical**0.75, 4.0), max(22 / typical**0.35, 4.0)

@@ -34,7 +34,7 @@ _NO_FEATURES = cell("features", keys=np.empty(0, np.int64), rows=np.empty(0, np.
 class Census:
     """What the training rows hold. Nothing in it grows with their number."""
 
-    blocks: list[Flow]
+    stages: list[Kept]  # the rows, then those made from label names
     rows: int
     unlabelled: int
     held_out: int
@@ -48,6 +48,14 @@ class Census:
     label_hash: Array  # the hash of one of each label's rows
     feature_rows: Array
     encoder: Encoder
+
+    @property
+    def blocks(self) -> list[Flow]:
+        return [stored(stage, "block") for stage in self.stages]
+
+    def drop_blocks(self) -> None:
+        for stage in self.stages:
+            stage.drop()
 
     @property
     def text(self) -> bool:
@@ -90,7 +98,7 @@ def take_census(engine: Engine, data: Any, names: Mapping[str, str], settings: S
     documents = rows + len(names) * text
     idf = inverse_document_frequency(features["rows"], documents) if text else None
     return Census(
-        blocks=[stored(stage, "block") for stage in stages],
+        stages=stages,
         rows=rows,
         unlabelled=unlabelled,
         held_out=held_out,

@@ -42,16 +42,24 @@ def measure(job: Job, tree: Tree) -> Sizes:
 
 
 def fit_nodes(job: Job, tree: Tree, sizes: Sizes, plan: Plan, folder: Folder, run: str) -> Fitted:
-    """Fit every node, and write the weights table into the run's folder."""
+    """Fit every node, and write the weights table into the run's folder.
+
+    This uses up the census's blocks. Light families go first, so that the blocks are gone
+    before the rounds, which need the most room.
+    """
     engine, census, rules = job.engine, job.census, _rules(job, tree, sizes)
     direct = folder if isinstance(folder, LocalFolder) and engine.tasks_can_write(folder) else None
     write = WriteWeights(tree.tree_of.astype(np.int8), direct, f"{run}/weights")
-    stages = [_fit_heavy(job, tree, plan, rules, write)] if plan.heavy else []
+    stages = []
     if plan.tasks:
         route = RouteToFamilies(census.encoder, tree, plan.task)
         batch = min(_PART_WEIGHTS, (job.settings.task_memory_mb << 20) // 256)
         flow = group([b.map(route) for b in census.blocks], plan.tasks, FitFamilies(rules, batch))
         stages.append(engine.keep(flow.map(write), "fit"))
+    if plan.heavy:
+        stages.append(_fit_heavy(job, tree, plan, rules, write))
+    else:
+        census.drop_blocks()
     intercepts = np.full(tree.nodes, CERTAIN, np.float32)
     parts: list[Part] = []
     weights = 0
@@ -71,8 +79,7 @@ def fit_nodes(job: Job, tree: Tree, sizes: Sizes, plan: Plan, folder: Folder, ru
 def _rules(job: Job, tree: Tree, sizes: Sizes) -> FamilyRules:
     solver, families = job.settings.solver, np.flatnonzero(tree.widths)
     hinge = solver.loss == "squared-hinge"
-    c = family_costs(tree, sizes.rows, hinge)[families]
-    c = c if solver.c is None else np.full_like(c, solver.c)
+    c = family_costs(tree, sizes.rows, hinge, solver.c)[families]
     prune = default_prune(c, hinge) if solver.prune is None else np.full_like(c, solver.prune)
     seed = derive_seed(job.settings.seed, 3)
     fit = Fit(hinge, 0.0, 0.0, solver.tolerance, solver.max_epochs, seed)
@@ -82,10 +89,12 @@ def _rules(job: Job, tree: Tree, sizes: Sizes) -> FamilyRules:
 
 def _fit_heavy(job: Job, tree: Tree, plan: Plan, rules: FamilyRules, write: WriteWeights) -> Kept:
     """Run the rounds, keep the heavy families' weights, and free the shards."""
-    engine, task = job.engine, Sharded(rules, plan.heavy)
-    keys, route = task.addresses, RouteToShards(job.census.encoder, tree, plan.heavy)
+    engine, task = job.engine, Sharded(rules, plan.heavy, plan.rounds)
+    keys, families = task.addresses, np.array([h.family for h in plan.heavy])
+    route = RouteToShards(job.census.encoder, tree, families, keys.shards.first)
     rows = [blocks.map(route) for blocks in job.census.blocks]
     shards = engine.keep(group(rows, keys.shards.count, task.open_shard), "shards")
+    job.census.drop_blocks()
     flow = group([stored(shards, "up")], keys.buckets.count, task.open_bucket)
     buckets = engine.keep(flow, "buckets")
 

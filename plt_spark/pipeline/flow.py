@@ -68,7 +68,7 @@ class Readdress:
 
     addresses: Callable[[int, int], Iterable[tuple[int, int]]]
 
-    def __call__(self, item: Any) -> Iterator[Any]:
+    def __call__(self, item: Cell) -> Iterator[Cell]:
         for key, part in self.addresses(item.key, item.part):
             yield item._replace(key=key, part=part)
 

@@ -141,7 +141,7 @@ def _weights_per_node(tree: Tree, sizes: Sizes, memory: _Memory, settings: Setti
     kept = features / np.sqrt(np.maximum(tree.widths, 1)) / 4
     if solver.prune is not None:
         hinge = solver.loss == "squared-hinge"
-        usual = default_prune(family_costs(tree, sizes.rows, hinge), hinge)
+        usual = default_prune(family_costs(tree, sizes.rows, hinge, solver.c), hinge)
         kept *= (usual / max(solver.prune, 1e-9)) ** 1.2
     return np.minimum(np.minimum(kept, features), solver.max_weights or np.inf)
 

@@ -94,7 +94,7 @@ class SparkEngine:
         with spark_job(self.spark, name):
             state = self._run(scratch, flow, name)
         if reusable:
-            scratch.write_note(f"{_DONE}/part-{uuid.uuid4().hex}", json.dumps({name: state}))
+            scratch.add_note(_DONE, json.dumps({name: state}))
         return self._stage(scratch, state)
 
     def tasks_can_write(self, folder: Folder) -> bool:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -153,5 +153,12 @@ def _refs(flow: Flow) -> list[tuple[Path, Ref]]:
     """Where the cells lie, of a flow that is read in place."""
     origin = flow.origin
     assert isinstance(origin, Stored) and isinstance(origin.stage, OnDisk)
-    refs: Iterable[Any] = origin.stage.of_kind(origin.kind)
-    return [(origin.stage.folder, cast(Ref, ref)) for ref in apply(flow.steps, refs)]
+    refs = origin.stage.of_kind(origin.kind)
+    for step in flow.steps:
+        assert isinstance(step, Readdress)
+        refs = [
+            ref._replace(key=key, part=part)
+            for ref in refs
+            for key, part in step.addresses(ref.key, ref.part)
+        ]
+    return [(origin.stage.folder, ref) for ref in refs]

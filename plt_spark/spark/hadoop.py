@@ -53,6 +53,9 @@ class HadoopFolder:
                 f"{self.location}/{name}/{uuid.uuid4().hex}"
             )
 
+    def add_note(self, name: str, text: str) -> None:
+        self.write_note(name, text)
+
     def can_replace(self, name: str) -> bool:
         """A note that is a single file leaves no room for a folder of that name."""
         found = self._select([literal(f"{self.location}/{name}")], "path")

@@ -34,6 +34,9 @@ class Folder(Protocol):
     def write_note(self, name: str, text: str, replace: bool = True) -> None:
         """Write a line whole or not at all. May raise FileExistsError unless `replace`."""
 
+    def add_note(self, name: str, text: str) -> None:
+        """Add a version to a note without waiting for the disk, so a crash may cut it short."""
+
     def can_replace(self, name: str) -> bool:
         """Whether `write_note` can replace this existing note."""
 
@@ -89,6 +92,10 @@ class LocalFolder:
             os.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
+
+    def add_note(self, name: str, text: str) -> None:
+        (self.path / name).mkdir(parents=True, exist_ok=True)
+        (self.path / name / f"part-{uuid.uuid4().hex}.txt").write_bytes((text + "\n").encode())
 
     def can_replace(self, name: str) -> bool:
         return True

@@ -35,14 +35,14 @@ class RouteToShards:
 
     encoder: Encoder
     tree: Tree
-    heavy: list[Heavy]  # by ascending family
+    families: Array  # the heavy ones, ascending
+    first: Array  # the key of each one's first shard, then the number of shards
 
     def __call__(self, block: Cell) -> Iterator[Cell]:
         records = packed_records(self.tree, self.encoder.labels(block))
-        families = np.array([h.family for h in self.heavy])
-        sharded = np.isin(records.family, families)
+        sharded = np.isin(records.family, self.families)
         row, family, child = (column[sharded] for column in records)
-        heavy, first = np.searchsorted(families, family), Addresses(self.heavy).shards.first
+        heavy, first = np.searchsorted(self.families, family), self.first
         place = uniform(block.arrays["hash"], _SHARD_SALT)[row]
         task = first[heavy] + (place * np.diff(first)[heavy]).astype(np.int64)
         x = self.encoder.features(block)
@@ -55,6 +55,7 @@ class Sharded:
 
     rules: FamilyRules
     heavy: list[Heavy]
+    rounds: int
 
     @cached_property
     def addresses(self) -> Addresses:
@@ -108,13 +109,14 @@ class Sharded:
             z, done = joined(of_kind(cells, "down"), "z"), duals[0].part
         else:
             z, done = admm.narrow_zeros(len(rho)), 0
-            state = admm.State(admm.narrow_zeros(rows.csr().rows), z)
+            state = admm.State(admm.narrow_zeros(0), z)
         cells.clear()
         active = heavy.ever[group] & ~heavy.always[group]
         targets = Targets(rows.arrays["positive"][group], active, fit.hinge)
         seed = derive_seed(fit.seed, key, done)
         state = admm.propose(rows.csr(), rows.arrays["cost"], targets, rho, state, z, seed)
-        yield cell("duals", key, done + 1, a=state.a)
+        if done + 1 < self.rounds:
+            yield cell("duals", key, done + 1, a=state.a)
         for bucket, part in _slices(rows.arrays["bounds"], m=state.m):
             yield cell("up", self.addresses.mergers.key(index, bucket, group), shard, **part)
 

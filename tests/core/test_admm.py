@@ -43,6 +43,17 @@ def test_renumbering_moves_columns_and_sums_their_squares():
     np.testing.assert_allclose(squares[renamed], counts @ matrix.toarray() ** 2, rtol=1e-6)
 
 
+def test_a_first_round_equals_one_from_duals_of_zero():
+    (_, x), rng = shard(2), np.random.default_rng(3)
+    rho, cost, z = 1 + rng.random(WIDTH, "f4"), 1 + rng.random(ROWS, "f4"), admm.narrow_zeros(WIDTH)
+    targets = Targets(rng.integers(0, 2**16, ROWS).astype("u2"), 0xFFFF, False)
+    first, zeros = (
+        admm.propose(x, cost, targets, rho, admm.State(admm.narrow_zeros(rows), z), z, 5)
+        for rows in (0, ROWS)
+    )
+    np.testing.assert_equal(first, zeros)
+
+
 @pytest.mark.parametrize("hinge", [False, True])
 def test_a_round_equals_its_formulas_on_dense_arrays(hinge):
     (matrix, x), rng = shard(2), np.random.default_rng(3)

@@ -88,10 +88,11 @@ def test_an_interrupted_sharded_run_resumes_unless_data_or_settings_changed(spar
     with pytest.raises(plt_spark.SettingsError, match="the data has changed"):
         plt_spark.train(write_parts(tmp_path / "less", lines[1:]), target, TIGHT, resume=True)
     stop_at(lambda event: event == Started("write"), resume=True)
-    assert {"embed", "kmeans-0-1", "shards", "round-2"} <= reused() and "round-3" not in reused()
+    assert {"embed", "kmeans-0-1", "fit", "shards", "round-2"} <= reused()
+    assert "round-3" not in reused()
     with start_training(data, target, settings, listeners=[events.append], resume=True) as run:
         run.run()
-    assert {"fit-heavy", "fit"} <= reused()
+    assert "fit-heavy" in reused()
     assert contents(target) == contents(locally(tmp_path, lines, TIGHT))
     assert not (target / "scratch").exists()
 
