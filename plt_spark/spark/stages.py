@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
 import threading
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,7 +42,17 @@ class OnDisk:
 
     def drop(self) -> None:
         """Removing gigabytes takes seconds, in which the next stage can run."""
-        threading.Thread(target=shutil.rmtree, args=(self.folder, True), name="drop").start()
+        threading.Thread(target=_remove_gently, args=(self.folder,), daemon=True).start()
+
+
+def _remove_gently(folder: Path) -> None:
+    """Leave the disk to tasks for most of the time: freeing blocks can starve their reads."""
+    with suppress(OSError):  # the folder is gone already, or goes with the rest of the scratch
+        for file in list(folder.iterdir()):
+            began = time.monotonic()
+            file.unlink()
+            time.sleep(2 * (time.monotonic() - began))
+        folder.rmdir()
 
 
 @dataclass(frozen=True, eq=False)
