@@ -111,7 +111,8 @@ def _fit_heavy(job: Job, tree: Tree, plan: Plan, rules: FamilyRules, write: Writ
     for turn in range(2, plan.rounds + 1):
         before, agreed = solved, engine.keep(merge(solved, task.agree), f"agree-{turn}")
         proposed = stored(before, "up").map(Readdress(keys.to_sender))
-        solved = solve(turn, stored(before, "duals"), proposed, stored(agreed, "down"))
+        consensus = stored(agreed, "down").map(Readdress(keys.to_sharers))
+        solved = solve(turn, stored(before, "duals"), proposed, consensus)
         agreed.drop()
         before.drop()
     shards.drop()

@@ -26,6 +26,7 @@ from plt_spark.tasks.addresses import Heavy
 _WORTH_SHARDING = 100_000_000
 _SMALLEST_TASK = 3_000_000
 _MOST_SHARDS = 4096
+_SHARED = 2 / 3  # shards that hold more of their family's features read one consensus
 _RECORD = 32  # bytes, while a task sorts its records
 _LINE = 4 * LANES  # bytes of one feature's or row's lanes
 
@@ -220,7 +221,8 @@ def _shard(
         exchanged += 2 * traffic * groups
         positives = sizes.rows[nodes + 1]
         always, ever = _lane_bits(positives == rows), _lane_bits(positives > 0)
-        sharded.append(Heavy(int(family), always, ever, shards, buckets, room))
+        shared = bool(memory.features(stored / shards) > _SHARED * memory.features(stored))
+        sharded.append(Heavy(int(family), always, ever, shards, buckets, room, shared))
     return sharded, largest, exchanged
 
 

@@ -24,6 +24,7 @@ class Heavy(NamedTuple):
     shards: int
     buckets: int
     room: int = 1 << 40  # a shard's planned size: its stored values, and 8 for each row
+    shared: bool = False  # whether all shards read one whole consensus, or each its own features
 
 
 class Keys:
@@ -48,6 +49,7 @@ class Addresses:
 
     def __init__(self, heavy: Sequence[Heavy]) -> None:
         self._groups, once = [len(h.ever) for h in heavy], [1] * len(heavy)
+        self._heavy = heavy
         shards, buckets = [h.shards for h in heavy], [h.buckets for h in heavy]
         self.shards, self.solvers = Keys(shards, once), Keys(shards, self._groups)
         self.buckets, self.mergers = Keys(buckets, once), Keys(buckets, self._groups)
@@ -59,6 +61,12 @@ class Addresses:
     def to_mergers(self, key: int, part: int) -> list[Address]:
         heavy, bucket, _ = self.buckets.place(key)
         return [(self.mergers.key(heavy, bucket, g), part) for g in range(self._groups[heavy])]
+
+    def to_sharers(self, key: int, bucket: int) -> list[Address]:
+        """A slice of the consensus, from one solver to all that share it."""
+        heavy, shard, group = self.solvers.place(key)
+        shards = range(self._heavy[heavy].shards) if self._heavy[heavy].shared else [shard]
+        return [(self.solvers.key(heavy, shard, group), bucket) for shard in shards]
 
     def to_sender(self, key: int, shard: int) -> list[Address]:
         """A slice of a proposal, back to the solver that made it."""

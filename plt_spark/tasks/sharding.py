@@ -97,16 +97,21 @@ class Sharded:
         lookup = {"place": place.astype(np.int32), "bounds": bounds}
         yield cell("bucket", key, features=features, rho=rho, holders=holders, **lookup)
         for c, own in zip(cells, np.split(place, bounds[1:-1]), strict=True):
-            yield cell("rho", self.addresses.shards.key(index, c.part), bucket, rho=rho[own])
+            wanted = {"place": own.astype(np.int32)} if self.heavy[index].shared else {}
+            shard = self.addresses.shards.key(index, c.part)
+            yield cell("rho", shard, bucket, rho=rho[own], **wanted)
 
     def solve_shard(self, key: int, cells: list[Cell]) -> Iterator[Cell]:
         """One round of a shard, for one group."""
+        if not of_kind(cells, "shard"):  # it drew no rows, but is sent a shared consensus
+            return
         index, shard, group = self.addresses.solvers.place(key)
         heavy, fit = self.heavy[index], self.rules.of(self.heavy[index].family)[2]
         rows, rho = of_kind(cells, "shard")[0], joined(of_kind(cells, "rho"), "rho")
         if duals := of_kind(cells, "duals"):
             state = admm.State(duals[0].arrays["a"], joined(of_kind(cells, "up"), "m"))
-            z, done = joined(of_kind(cells, "down"), "z"), duals[0].part
+            z = _own_part(cells) if heavy.shared else joined(of_kind(cells, "down"), "z")
+            done = duals[0].part
         else:
             z, done = admm.narrow_zeros(len(rho)), 0
             state = admm.State(admm.narrow_zeros(0), z)
@@ -125,6 +130,9 @@ class Sharded:
         index, bucket, group = self.addresses.mergers.place(key)
         own, proposals = of_kind(cells, "bucket")[0].arrays, of_kind(cells, "up")
         z = admm.narrow(_consensus(own, proposals))
+        if self.heavy[index].shared:
+            yield cell("down", self.addresses.solvers.key(index, 0, group), bucket, z=z)
+            return
         for c, held in zip(proposals, np.split(own["place"], own["bounds"][1:-1]), strict=True):
             solver = self.addresses.solvers.key(index, c.part, group)
             yield cell("down", solver, bucket, z=z.take(held, 0))
@@ -157,6 +165,12 @@ def _slices(bounds: Array, **arrays: Array) -> Iterator[tuple[int, dict[str, Arr
     """Each bucket in which a shard has features, with its part of the arrays."""
     for bucket in np.flatnonzero(np.diff(bounds)).tolist():
         yield bucket, {name: a[bounds[bucket] : bounds[bucket + 1]] for name, a in arrays.items()}
+
+
+def _own_part(cells: list[Cell]) -> Array:
+    """Of a shared consensus, the features that a solver's shard holds."""
+    whole = {c.part: c.arrays["z"] for c in of_kind(cells, "down")}
+    return np.concatenate([whole[c.part].take(c.arrays["place"], 0) for c in of_kind(cells, "rho")])
 
 
 def _consensus(bucket: dict[str, Array], proposals: list[Cell]) -> Array:

@@ -27,7 +27,7 @@ def data():
     return X, (margins > 4) | (margins == margins.max(axis=1, keepdims=True))
 
 
-def objective(data, tmp_path, loss, c, shards):
+def objective(data, tmp_path, loss, c, shards, shared=False):
     import pyarrow.parquet as pq
 
     X, Y = data
@@ -38,7 +38,8 @@ def objective(data, tmp_path, loss, c, shards):
     sizes = measure(job, tree)
     plan = make_plan(tree, sizes, settings, 1)
     if shards:
-        plan = Plan(plan.task, 0, [Heavy(1, (0, 0), (0xFFFF, 15), shards, 3)], 15, 0, 0, 0)
+        heavy = Heavy(1, (0, 0), (0xFFFF, 15), shards, 3, shared=shared)
+        plan = Plan(plan.task, 0, [heavy], 15, 0, 0, 0)
     fitted = fit_nodes(job, tree, sizes, plan, LocalFolder(tmp_path), f"run-{shards}")
     table = pq.read_table(tmp_path / f"run-{shards}" / "weights").to_pydict()
     W = np.zeros((WIDTH, LABELS))
@@ -54,14 +55,29 @@ def test_sixteen_shards_come_within_one_percent_in_fifteen_rounds(data, tmp_path
     assert whole * 0.999 < sharded < whole * 1.01
 
 
+@pytest.mark.parametrize(("rows", "shards"), [(1000, 4), (12, 16)])  # the second leaves some empty
+def test_a_shared_consensus_changes_nothing(data, tmp_path, rows, shards):
+    X, Y = data[0][:rows], data[1][:rows].copy()
+    Y[0], Y[1] = True, np.arange(LABELS) == 0
+    own, shared = (
+        objective((X, Y), tmp_path / str(mode), "logistic", 10, shards, mode)
+        for mode in (False, True)
+    )
+    assert own == shared
+
+
 def test_each_solver_and_merger_has_one_key_and_gets_its_own_pieces():
-    keys = Addresses([Heavy(1, (0,), (1,), 3, 2), Heavy(4, (0, 0, 0), (1, 1, 1), 2, 4)])
+    keys = Addresses(
+        [Heavy(1, (0,), (1,), 3, 2, shared=True), Heavy(4, (0, 0, 0), (1, 1, 1), 2, 4)]
+    )
     places = [(0, s, 0) for s in range(3)] + [(1, s, g) for s in range(2) for g in range(3)]
     assert [keys.solvers.place(key) for key in range(keys.solvers.count)] == places
     assert [keys.solvers.key(*place) for place in places] == list(range(9))
     assert keys.to_solvers(keys.shards.key(1, 1), 7) == [(6, 7), (7, 7), (8, 7)]
     assert keys.to_mergers(keys.buckets.key(1, 3), 0) == [(11, 0), (12, 0), (13, 0)]
     assert keys.to_sender(keys.mergers.key(1, 3, 2), 1) == [(8, 3)]
+    assert keys.to_sharers(0, 1) == [(0, 1), (1, 1), (2, 1)]
+    assert keys.to_sharers(8, 3) == [(8, 3)]
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -80,6 +96,14 @@ def test_a_plan_covers_every_family_once_within_memory_whatever_the_cluster(seed
         heavy = np.isin(np.arange(tree.nodes + 1), [h.family for h in plan.heavy])
         np.testing.assert_array_equal((plan.task >= 0) + heavy.astype(int), tree.widths > 0)
         assert plan.largest_task_bytes <= 64 << 20
+
+
+@pytest.mark.parametrize(("features", "shared"), [(1000, True), (3_000_000, False)])
+def test_shards_share_a_consensus_only_if_each_holds_most_features(features, shared):
+    rows = np.r_[200_000, 200_000, [10_000] * 20]
+    sizes = Sizes(rows, 30 * rows, np.full(features, 6_000_000 // features))
+    plan = make_plan(Tree.flat(20), sizes, resolve_settings({"task_memory_mb": 64}), 1)
+    assert [h.shared for h in plan.heavy] == [shared]
 
 
 def test_the_estimate_of_weights_follows_the_pruning_cut_and_the_cap():
