@@ -75,6 +75,7 @@ class TreeSettings(_Group):
     rounds: int = Field(default=2, ge=1)
     embedding_rows: int = Field(default=1000, ge=1)
     embedding_features: int = Field(default=128, ge=1)
+    idf_power: float | None = Field(default=None, ge=0, le=4)
     max_new_labels: float = Field(default=0.3, ge=0, le=1)
 
 

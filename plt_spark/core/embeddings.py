@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from plt_spark.core.jit import kernel
-from plt_spark.core.sparse import Array, Csr, Lists, offsets
+from plt_spark.core.sparse import Array, Csr, Lists, offsets, row_of_each
 
 
 def sum_rows(x: Csr, weights: Array, groups: Lists, width: int, keep: int, unit: bool) -> Csr:
@@ -57,6 +57,13 @@ def _sum_rows(
             for i in range(start, end):
                 out.values[i] /= np.sqrt(squares)
         out.indptr[group + 1] = end
+
+
+def reweighted(x: Csr, factors: Array) -> Csr:
+    """The rows at length 1, after each feature is multiplied by its positive factor."""
+    values, row = x.values * factors[x.indices], row_of_each(x.indptr)
+    lengths = np.sqrt(np.bincount(row, np.square(values, dtype=np.float64), x.rows))
+    return x._replace(values=values / lengths.astype(np.float32)[row])
 
 
 @kernel

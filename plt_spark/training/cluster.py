@@ -71,6 +71,7 @@ class _Clustering:
         self._job, self._embedded, self._item = job, embedded, item
         self._options = self.shape, job.dataset.features, job.settings.tree.iterations
         self._origin = np.arange(len(item))  # where each slot's item was at first
+        self._flow = embedded.stressing_rare_features(job.dataset.features, job.idf_power)
 
     def run(self, spans: list[Span]) -> Array:
         """The slots' first positions, in clustered order."""
@@ -100,7 +101,7 @@ class _Clustering:
         if chosen is not None:
             key[~chosen] = -1
         slots = Slots.of(self._item[self._origin], key, len(self._embedded.sizes))
-        return self._embedded.flow.map(slots)
+        return self._flow.map(slots)
 
     def _finish(self, spans: list[Span], values: Array) -> None:
         workers = max(self._job.engine.slots, self._job.settings.plan_cores)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from plt_spark.core.assign import positive_nodes
-from plt_spark.core.embeddings import sum_rows
-from plt_spark.core.features import Block, FeatureSpace
+from plt_spark.core.embeddings import reweighted, sum_rows
+from plt_spark.core.features import Block, FeatureSpace, inverse_document_frequency
 from plt_spark.core.hashing import KeyIndex, derive_seed, uniform
 from plt_spark.core.sparse import (
     Array,
@@ -33,6 +33,7 @@ from plt_spark.training.read import Job
 from plt_spark.training.routing import Encoder, gather, scatter
 
 _SMALLEST_TASK = 2_000_000  # stored values
+_COUNTED_ITEMS = 20_000  # enough to tell a common feature from a rare one
 _POSITIVE = 2**63 - 1
 
 
@@ -43,6 +44,20 @@ class Embeddings(NamedTuple):
     @property
     def flow(self) -> Flow:
         return stored(self.stage, "embeddings")
+
+    def stressing_rare_features(self, width: int, power: float) -> Flow:
+        """`flow`, with each feature multiplied by a power of its IDF among the embeddings.
+
+        A common word adds up over a label's rows, and outweighs the rarer ones that tell what the
+        label is about. K-means would then group labels by frequency or language, not by topic.
+        """
+        if not power:
+            return self.flow
+        counts, items = np.zeros(width, np.int32), 0
+        for c in self.stage.cells("counts"):
+            counts[c.arrays["features"]] += c.arrays["counts"]
+            items += int(c.arrays["items"])
+        return self.flow.map(Reweight(inverse_document_frequency(counts, items) ** power))
 
 
 def embed(
@@ -77,7 +92,7 @@ def embed(
         space = FeatureSpace(encoder.label_keys, None, False, (Block("vector"),))
         encoder, flows = replace(encoder, space=space), [f.map(labels_as_features) for f in flows]
     route = RouteToItems(encoder, items_of_label, share.astype(np.float32), always, task, seed)
-    sums = Embed(len(encoder.space.keys), keep)
+    sums = Embed(len(encoder.space.keys), keep, _COUNTED_ITEMS / items)
     stage = job.engine.keep(group([f.map(route) for f in flows], int(task[-1]) + 1, sums), name)
     sizes = np.zeros(items, np.int64)
     for c in stage.cells("sizes"):
@@ -130,6 +145,7 @@ class Embed:
 
     width: int
     keep: int
+    counted: float  # the share of items whose features are counted
 
     def __call__(self, key: int, cells: list[Cell]) -> Iterator[Cell]:
         rows = gather(cells, "target")
@@ -141,6 +157,18 @@ class Embed:
         )
         yield cell("embeddings", part=key, **sums._asdict(), items=items)
         yield cell("sizes", items=items, sizes=np.diff(sums.indptr))
+        sample = sums.take(np.flatnonzero(uniform(items.astype(np.int64), 0) < self.counted))
+        counts = np.bincount(sample.indices).astype(np.int32)
+        features = np.flatnonzero(counts).astype(np.int32)
+        yield cell("counts", features=features, counts=counts[features], items=sample.rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Reweight:
+    factors: Array  # float32, for each feature
+
+    def __call__(self, block: Cell) -> Iterator[Cell]:
+        yield block._replace(arrays=block.arrays | reweighted(block.csr(), self.factors)._asdict())
 
 
 def embeddings_for(cells: list[Cell], name: str, count: int) -> Csr:

@@ -74,6 +74,7 @@ from plt_spark.training.standardize import with_statistics
 
 NO_ROWS: Portion = (0.0, 0.0)
 Naming = tuple[Names | None, Mapping[str, str]]  # all names, and those that become rows
+_FEW_LABELS = 4096
 _NAMES_PER_BLOCK = 50_000
 BYTES_PER_VALUE = 48  # a task holds each stored value several times: as sent, joined and summed
 
@@ -127,8 +128,15 @@ class Job:
     @property
     def shape(self) -> Shape:
         """Wide last parents are a little more accurate, and cost little when labels are few."""
-        default = 128 if len(self.dataset.label_rows) <= 4096 else 64
+        default = 128 if len(self.dataset.label_rows) <= _FEW_LABELS else 64
         return Shape(self.settings.tree.arity, self.settings.tree.max_leaves or default)
+
+    @property
+    def idf_power(self) -> float:
+        """Stressing rare features gains nothing on held-out rows when labels are few."""
+        given = self.settings.tree.idf_power
+        default = 0.0 if len(self.dataset.label_rows) <= _FEW_LABELS else 2.0
+        return default if given is None else given
 
     @property
     def task_values(self) -> int:
