@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plt_spark.core.hashing import derive_seed, shuffle
-from plt_spark.core.jit import inline, kernel
+from plt_spark.core.jit import inline, kernel, step
 from plt_spark.core.simd import (
     LANES,
     absolute,
@@ -56,7 +56,7 @@ class Targets(NamedTuple):
     hinge: bool
 
 
-@inline
+@step
 def _margins(x: Csr, row: int, w: Array) -> Any:
     even = odd = splat(0.0)
     i, stop = at(x.indptr, row), at(x.indptr, row + 1)
@@ -70,10 +70,10 @@ def _margins(x: Csr, row: int, w: Array) -> Any:
 
 
 @inline
-def _add_row(x: Csr, row: int, step: Any, w: Array) -> None:
+def _add_row(x: Csr, row: int, scale: Any, w: Array) -> None:
     for i in range(at(x.indptr, row), at(x.indptr, row + 1)):
         j = LANES * at(x.indices, i)
-        store(w, j, multiply_add(splat(at(x.values, i)), step, load(w, j)))
+        store(w, j, multiply_add(splat(at(x.values, i)), scale, load(w, j)))
 
 
 @inline
