@@ -37,19 +37,22 @@ def fit() -> None:
     fit_family(problem, columns, bits, 1, 2, Fit(False, 1.0, 0.1, 1.0, 5, 0))
 
 
-def search() -> None:
+def search(rows: int = 1) -> None:
     tree, weights = Tree.flat(2), Weights(_X.indices + 1, _X.indices, _X.values)
     layout = assemble(tree, [lay_out(tree, weights, 2)])
     searcher = Searcher(tree, np.zeros(3), layout, np.ones(2, np.int64), False, False)
-    for rows in (1, 100):
-        searcher.top_k(_X.take(np.zeros(rows, np.int64)), 1)
+    searcher.top_k(_X.take(np.zeros(rows, np.int64)), 1)
+
+
+def batch() -> None:
+    search(100)
 
 
 @contextmanager
 def compiling_ahead(cores: int) -> Iterator[None]:
     """Should a kernel need compiling in this block, spare cores compile the fit and the search."""
     helpers: list[subprocess.Popen[bytes]] = []
-    waiting = ["fit", "search"] if cores > 2 else ["fit search"] * (cores - 1)
+    waiting = ["fit", "batch search"] if cores > 2 else ["fit batch"] * (cores - 1)
 
     def start() -> None:
         while waiting:
@@ -61,6 +64,8 @@ def compiling_ahead(cores: int) -> Iterator[None]:
     kernel_cache.before_compiling.append(start)
     try:
         yield
+        if len(helpers) == 1:  # which has more to do than this process had
+            search()
         for helper in helpers:
             helper.wait()
     finally:

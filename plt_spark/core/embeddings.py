@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plt_spark.core.jit import kernel
+from plt_spark.core.jit import kernel, step
 from plt_spark.core.sparse import Array, Csr, Lists, offsets, row_of_each
 
 
@@ -43,7 +43,8 @@ def _sum_rows(
             for i in range(count):
                 sizes[i] = abs(total[touched[i]])
             cut = select(sizes[:count], count - keep)
-            ties = int((sizes[count - keep : count] == cut).sum()) if cut > 0 else 0
+            for i in range(count - keep, count):
+                ties += sizes[i] == cut and cut > 0
         start, squares = end, 0.0
         for j in touched[:count]:
             value = total[j]
@@ -66,7 +67,7 @@ def reweighted(x: Csr, factors: Array) -> Csr:
     return x._replace(values=values / lengths.astype(np.float32)[row])
 
 
-@kernel
+@step
 def select(values: Array, rank: int) -> np.float32:
     """Quickselect: reorder so that `values[rank]` is in its sorted place, and return it."""
     low, high = 0, len(values) - 1

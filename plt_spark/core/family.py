@@ -209,7 +209,9 @@ def held_out_margins(
 
 
 def with_constants(intercepts: Array, always: int, ever: int) -> Array:
-    """The intercepts, made certain in lanes that are always positive or never."""
+    """A copy of the intercepts, made certain in lanes that are always positive or never."""
+    if ever & ~always == 2**LANES - 1:
+        return intercepts.astype(np.float32)
     bit = 1 << np.arange(LANES)
     certain = np.where(always & bit, CERTAIN, np.where(ever & bit, intercepts, -CERTAIN))
     return certain.astype(np.float32)

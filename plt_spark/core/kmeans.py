@@ -10,7 +10,7 @@ import numpy as np
 
 from plt_spark.core.embeddings import select
 from plt_spark.core.hashing import derive_seed, mix
-from plt_spark.core.jit import inline, kernel
+from plt_spark.core.jit import inline, kernel, step
 from plt_spark.core.shape import Shape
 from plt_spark.core.simd import LANES, at, prefetch
 from plt_spark.core.sparse import Array, Csr
@@ -68,7 +68,7 @@ class Clusterer:
         ]
 
 
-@inline
+@step
 def _add(x: Csr, row: int, to_left: float, to_right: float, sums: Array) -> None:
     for i in range(x.indptr[row], x.indptr[row + 1]):
         j = np.uint32(2 * at(x.indices, i))
@@ -76,7 +76,7 @@ def _add(x: Csr, row: int, to_left: float, to_right: float, sums: Array) -> None
         sums[j + 1] += np.float32(to_right) * at(x.values, i)
 
 
-@inline
+@step
 def _dots(x: Csr, row: int, sums: Array) -> tuple[float, float]:
     left = right = np.float32(0)
     for i in range(x.indptr[row], x.indptr[row + 1]):
@@ -103,8 +103,11 @@ def _bisect(x: Csr, rows: Array, left: int, iterations: int, seed: int, sums: Ar
     """
     n = len(rows)
     seeds = _start(x, rows, seed, sums)
-    side, wanted = np.full(n, -1, np.int8), np.empty(n, np.int8)
-    dots, score = np.empty((n, 2)), np.empty(n, np.float32)
+    side, wanted = np.empty(n, np.int8), np.empty(n, np.int8)
+    dots, score, spare = np.empty((n, 2)), np.empty(n, np.float32), np.empty(n, np.float32)
+    before = np.empty(n, np.int64)
+    for i in range(n):
+        side[i], before[i] = -1, rows[i]
     for iteration in range(iterations + 1):
         left_squares = right_squares = 0.0
         for i in range(n):
@@ -121,18 +124,22 @@ def _bisect(x: Csr, rows: Array, left: int, iterations: int, seed: int, sums: Ar
             else:
                 to_right = _gain(max(right_squares, 0.0), dots[i, 1], side[i] == 1)
                 score[i] = to_right - _gain(max(left_squares, 0.0), dots[i, 0], side[i] == 0)
-        _choose_sides(score, left, seed, wanted)
-        if iteration == iterations or 200 * (side != wanted).sum() < n:
+        _choose_sides(score, left, seed, spare, wanted)
+        moved = 0
+        for i in range(n):
+            moved += side[i] != wanted[i]
+        if iteration == iterations or 200 * moved < n:
             break
         if not iteration:
-            _add(x, seeds[0], -1, 0, sums)
-            _add(x, seeds[1], 0, -1, sums)
+            _add(x, seeds[0], -1.0, 0.0, sums)
+            _add(x, seeds[1], 0.0, -1.0, sums)
         leave = -1.0 if iteration else 0.0
         for i in range(n):
             if side[i] != wanted[i]:
                 side[i] = wanted[i]
                 _add(x, rows[i], leave if side[i] else 1.0, 1.0 if side[i] else leave, sums)
-    before, ends = rows.copy(), np.array([0, left])
+    ends = np.empty(2, np.int64)
+    ends[0], ends[1] = 0, left
     for i, row in enumerate(before):
         rows[ends[wanted[i]]] = row  # each half keeps its order, and so reads memory in order
         ends[wanted[i]] += 1
@@ -141,26 +148,30 @@ def _bisect(x: Csr, rows: Array, left: int, iterations: int, seed: int, sums: Ar
             sums[j] = sums[j + 1] = 0
 
 
-@kernel
+@step
 def _start(x: Csr, rows: Array, seed: int, sums: Array) -> tuple[int, int]:
     """Start the clusters from a random row, and the least like it of a few others."""
     first = second = rows[np.int64(mix(seed) % np.uint64(len(rows)))]
-    _add(x, first, 1, 0, sums)
+    _add(x, first, 1.0, 0.0, sums)
     least = np.inf
     for draw in range(4):
         row = rows[np.int64(mix(~seed ^ draw) % np.uint64(len(rows)))]
         dot, _ = _dots(x, row, sums)
         if dot < least:
             second, least = row, dot
-    _add(x, second, 0, 1, sums)
+    _add(x, second, 0.0, 1.0, sums)
     return first, second
 
 
-@kernel
-def _choose_sides(score: Array, left: int, seed: int, side: Array) -> None:
+@step
+def _choose_sides(score: Array, left: int, seed: int, spare: Array, side: Array) -> None:
     """0 for the `left` lowest scores and 1 for the others, with ties drawn at random."""
-    cut = select(score.copy(), left)
-    room, ties = left - (score < cut).sum(), (score == cut).sum()
+    for i in range(len(score)):
+        spare[i] = score[i]
+    cut, room, ties = select(spare, left), left, 0
+    for value in score:
+        room -= value < cut
+        ties += value == cut
     for i in range(len(score)):
         side[i] = score[i] >= cut
         if score[i] == cut:

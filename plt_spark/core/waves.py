@@ -53,7 +53,7 @@ def top_k_in_waves(
     counts = np.empty(_SORTED + 1, np.int64)
     for row in range(rows):
         wave.row[row], wave.node[row], wave.product[row] = row, -1, 1
-    size, chosen = 0, rows
+    size, chosen = 0 * rows, rows  # a literal 0 would compile `_open` twice
     while chosen:
         size = _open(
             nodes, forest, x, work, wave, chosen, waiting, size, keys, labels, found, least

@@ -17,7 +17,7 @@ def compiled():
     kernels = [v for module in own for v in vars(module).values() if is_jitted(v)]
     return {k.py_func.__qualname__: len(k.signatures) for k in kernels if k.signatures}
 
-ahead.fit(), ahead.search()
+ahead.fit(), ahead.search(), ahead.batch()
 before = compiled()
 model = plt_spark.train(sys.argv[1], sys.argv[2], engine="local")
 model.predict_top_k([[1.0]]), model.predict_top_k([[1.0]] * 100)
@@ -41,7 +41,15 @@ def test_what_is_compiled_ahead_is_what_a_run_needs(tmp_path):
     data = write_parts(tmp_path / "data", topical_lines())
     command = [sys.executable, "-c", LISTS_WHAT_IT_COMPILES, data, tmp_path / "model"]
     before, after = json.loads(subprocess.check_output(command))
-    for name in ("ascend", "_copy_rows", "_copy_large", "_fill", "top_k", "top_k_in_waves"):
+    for name in (
+        "ascend",
+        "_copy_rows",
+        "_copy_large",
+        "_fill",
+        "top_k",
+        "top_k_in_waves",
+        "_open",
+    ):
         assert before[name] == after[name] == 1
 
 

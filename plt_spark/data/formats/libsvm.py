@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plt_spark.core.jit import kernel
+from plt_spark.core.jit import kernel, step
 from plt_spark.core.sparse import Array, Csr
 from plt_spark.data import checks
 from plt_spark.data.arrays import to_arrow
@@ -98,34 +98,34 @@ def _cause(chunk: bytes, code: int, at: int, schema: FileSchema) -> str:
     return f"malformed feature {token!r}: expected index:value"
 
 
-@kernel
+@step
 def _at(data: Array, i: int) -> int:
     return np.int64(data[np.uint64(i)])  # type: ignore[return-value]
 
 
-@kernel
+@step
 def _is_digit(byte: int) -> bool:
     return _ZERO <= byte <= _ZERO + 9
 
 
-@kernel
+@step
 def _is_blank(byte: int) -> bool:
     return byte == _SPACE or byte == 9 or byte == 13
 
 
-@kernel
+@step
 def _ends_row(byte: int) -> bool:
     return (byte == _NEWLINE) | (byte == _HASH)
 
 
-@kernel
+@step
 def _skip_blanks(data: Array, i: int) -> int:
     while _is_blank(_at(data, i)):
         i += 1
     return i
 
 
-@kernel
+@step
 def _read_number(data: Array, i: int) -> tuple[float, int]:
     """A decimal number and where it ends, or -1 for its end if there is none."""
     negative = _at(data, i) == _MINUS
@@ -163,7 +163,7 @@ def _read_number(data: Array, i: int) -> tuple[float, int]:
     return -value if negative else value, i
 
 
-@kernel
+@step
 def _read_label(data: Array, i: int) -> tuple[int, int]:
     """A whole number, also as `3.0` or `3e0`, and where it ends, or -1 for its end."""
     start, negative = i, _at(data, i) == _MINUS
@@ -188,7 +188,7 @@ def _read_label(data: Array, i: int) -> tuple[int, int]:
     return below if negative else -below, i
 
 
-@kernel
+@step
 def _read_labels(data: Array, i: int, limit: int, labels: Array, n: int) -> tuple[int, int, int]:
     """Append a row's labels. Returns an error code, the position reached and the new count."""
     while True:
@@ -213,7 +213,7 @@ def _read_labels(data: Array, i: int, limit: int, labels: Array, n: int) -> tupl
             return 0, i, n
 
 
-@kernel
+@step
 def _read_features(
     data: Array, i: int, limit: int, indices: Array, values: Array, n: int
 ) -> tuple[int, int, int, bool]:
