@@ -168,7 +168,6 @@ PRESETS: dict[str, dict[str, Any]] = {
     "accurate": {
         "trees": 5,
         "solver.loss": "squared-hinge",
-        "solver.tolerance": 0.5,
         "tree.arity": 16,
         "text.char_ngrams": 5,
     },

@@ -44,7 +44,7 @@ def _sum_rows(
                 sizes[i] = abs(total[touched[i]])
             cut = select(sizes[:count], count - keep)
             for i in range(count - keep, count):
-                ties += sizes[i] == cut and cut > 0
+                ties += 1 if sizes[i] == cut and cut > 0 else 0
         start, squares = end, 0.0
         for j in touched[:count]:
             value = total[j]

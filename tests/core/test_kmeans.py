@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plt_spark.core.embeddings import nearest, sum_rows
+from plt_spark.core.embeddings import nearest, reweighted, sum_rows
 from plt_spark.core.kmeans import Clusterer, assign_balanced
 from plt_spark.core.shape import Shape, subdivide
 from plt_spark.core.tree import Tree, find_fault
@@ -26,6 +26,16 @@ def test_embeddings_are_normalised_sums_cut_to_their_largest(seed, keep):
     assert (np.count_nonzero(cut, axis=1) <= keep).all()
     scaled = sum_rows(as_csr(X), counts, as_lists(groups), 30, keep, unit=True)
     np.testing.assert_allclose(as_dense(scaled, 30), unit(cut), atol=1e-6)
+
+
+@given(st.integers(0, 2**32))
+def test_reweighted_rows_are_the_normalised_products(seed):
+    rng = np.random.default_rng(seed)
+    X, factors = random_rows(rng, 12, 30), rng.uniform(1, 100, 30).astype(np.float32)
+    X[3] = 0
+    found = reweighted(as_csr(X), factors)
+    assert found.values.dtype == np.float32
+    np.testing.assert_allclose(as_dense(found, 30), unit(X * factors), atol=1e-6)
 
 
 def test_nearest_is_the_largest_dot_product():

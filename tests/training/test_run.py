@@ -35,7 +35,12 @@ def test_accuracy_floor(tmp_path, extra):
 
 
 @pytest.mark.parametrize(
-    "extra", [{}, {"task_memory_mb": 1, "trees": 2}, {"task_memory_mb": 1, "solver.rounds": 2}]
+    "extra",
+    [
+        {},
+        {"task_memory_mb": 1, "trees": 2, "tree.idf_power": 2},
+        {"task_memory_mb": 1, "solver.rounds": 2},
+    ],
 )
 def test_partitions_order_and_threads_do_not_change_the_model(tmp_path, extra):
     lines = [*topical_lines(2500, 600), *LINES[:50] * 3, *[" 1:1 2:1\n"] * 5, "3\n"]
@@ -45,6 +50,28 @@ def test_partitions_order_and_threads_do_not_change_the_model(tmp_path, extra):
         again = train(tmp_path, lines, SMALL | extra | {"threads": threads}, f"p{parts}", parts)
         assert contents(again) == expected
     assert contents(train(tmp_path, lines, SMALL | extra | {"seed": 1}, "seed")) != expected
+
+
+def share_in_own_topic(tmp_path, labels, settings):
+    """Each label's row has a strong word for its language and a weak one for its topic of 8."""
+    lines = [f"{i} {i % 2}:2 {2 + i // 8}:1\n" for i in range(labels)]
+    model = train(tmp_path, lines, {"tree.max_leaves": 8} | settings, f"m{len(settings)}")
+    topics = [np.array(list(family)) // 8 for family in siblings(model)]
+    return sum(np.bincount(topic).max() for topic in topics) / labels
+
+
+@pytest.mark.parametrize("extra", [{}, {"task_memory_mb": 1}])
+def test_many_labels_are_clustered_by_rare_features(tmp_path, extra):
+    stressed = share_in_own_topic(tmp_path, 4200, extra)
+    assert share_in_own_topic(tmp_path, 4200, extra | {"tree.idf_power": 0}) < 0.51 < 0.6 < stressed
+
+
+def test_few_labels_are_clustered_by_plain_embeddings(tmp_path):
+    plain, stressed = (
+        siblings(train(tmp_path, LINES, SMALL | {"tree.idf_power": power}, f"m{power}"))
+        for power in (0, 4)
+    )
+    assert siblings(train(tmp_path, LINES)) == plain != stressed
 
 
 def test_little_memory_forces_streams_and_a_few_rounds_at_little_cost(tmp_path):
