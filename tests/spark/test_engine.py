@@ -14,7 +14,7 @@ from tests.samples import contents, topical_lines, write_parts
 
 pytestmark = pytest.mark.spark
 SMALL = {"tree.max_leaves": 10, "tree.arity": 4}
-TIGHT = {"tree.max_leaves": 40, "task_memory_mb": 1, "solver.rounds": 3}
+TIGHT = {"tree.max_leaves": 40, "tree.idf_power": 2, "task_memory_mb": 1, "solver.rounds": 3}
 LINES = [*topical_lines(), " 1:1\n"]
 
 

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import plt_spark
+from plt_spark.datasets.synthetic import write_synthetic
 from plt_spark.engine.events import Fact, Notice
 from plt_spark.settings import resolve_settings
 from plt_spark.training.run import start_training
@@ -52,18 +53,19 @@ def test_partitions_order_and_threads_do_not_change_the_model(tmp_path, extra):
     assert contents(train(tmp_path, lines, SMALL | extra | {"seed": 1}, "seed")) != expected
 
 
-def share_in_own_topic(tmp_path, labels, settings):
-    """Each label's row has a strong word for its language and a weak one for its topic of 8."""
-    lines = [f"{i} {i % 2}:2 {2 + i // 8}:1\n" for i in range(labels)]
-    model = train(tmp_path, lines, {"tree.max_leaves": 8} | settings, f"m{len(settings)}")
-    topics = [np.array(list(family)) // 8 for family in siblings(model)]
-    return sum(np.bincount(topic).max() for topic in topics) / labels
+@pytest.mark.parametrize(("extra", "share"), [({}, 0.9), ({"task_memory_mb": 4}, 0.97)])
+def test_rare_features_bring_a_rows_labels_under_fewer_parents(tmp_path, extra, share):
+    write_synthetic(tmp_path, 30_000, 5000)
+    lines = (tmp_path / "test.txt").read_text().splitlines()[1:]
+    rows = [[int(label) for label in line.split()[0].split(",")] for line in lines]
 
+    def parents_of_rows(name, settings):
+        model = plt_spark.train(tmp_path / "train.txt", tmp_path / name, settings, engine="local")
+        parent = dict(zip(model.labels, model.tree.parent[model.tree.leaves[0]], strict=True))
+        return sum(len({parent[label] for label in row}) for row in rows)
 
-@pytest.mark.parametrize("extra", [{}, {"task_memory_mb": 1}])
-def test_many_labels_are_clustered_by_rare_features(tmp_path, extra):
-    stressed = share_in_own_topic(tmp_path, 4200, extra)
-    assert share_in_own_topic(tmp_path, 4200, extra | {"tree.idf_power": 0}) < 0.51 < 0.6 < stressed
+    plain = parents_of_rows("plain", extra | {"tree.idf_power": 0})
+    assert parents_of_rows("stressed", extra) < share * plain
 
 
 def test_few_labels_are_clustered_by_plain_embeddings(tmp_path):
