@@ -75,6 +75,7 @@ from plt_spark.training.standardize import with_statistics
 NO_ROWS: Portion = (0.0, 0.0)
 Naming = tuple[Names | None, Mapping[str, str]]  # all names, and those that become rows
 _FEW_LABELS = 4096
+_RARE, _RARE_VALUES = 0.01, 0.25  # of the rows; of all values, where texts have 0.3 to 0.7
 _NAMES_PER_BLOCK = 50_000
 BYTES_PER_VALUE = 48  # a task holds each stored value several times: as sent, joined and summed
 
@@ -133,10 +134,17 @@ class Job:
 
     @property
     def idf_power(self) -> float:
-        """Stressing rare features gains nothing on held-out rows when labels are few."""
-        given = self.settings.tree.idf_power
-        default = 0.0 if len(self.dataset.label_rows) <= _FEW_LABELS else 2.0
-        return default if given is None else given
+        """Rare features are stressed if they are words, and labels are many enough to gain by it.
+
+        Beside a dense vector, or in a column of its own, a rare value may be mere noise, such as
+        an id. Stressed, it would decide the tree.
+        """
+        dataset, rows = self.dataset, self.dataset.feature_rows
+        if self.settings.tree.idf_power is not None:
+            return self.settings.tree.idf_power
+        long_tailed = rows[rows < _RARE * dataset.rows].sum() > _RARE_VALUES * rows.sum()
+        words = long_tailed and len(dataset.encoder.space.blocks) == 1
+        return 2.0 if words and len(dataset.label_rows) > _FEW_LABELS else 0.0
 
     @property
     def task_values(self) -> int:

@@ -80,6 +80,7 @@ class ModelWriter:
         settings = self._job.settings.flat()
         values = {
             "tree.max_leaves": self._job.shape.max_leaves,
+            "tree.idf_power": self._job.idf_power,
             "solver.c": np.unique(rules.c / (self._job.dataset.encoder.mean_weight or 1)).tolist(),
             "solver.prune": [float(f"{cut:.3g}") for cut in np.unique(rules.prune)],
         }

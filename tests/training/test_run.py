@@ -1,6 +1,7 @@
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 
@@ -8,6 +9,7 @@ import plt_spark
 from plt_spark.datasets.synthetic import write_synthetic
 from plt_spark.engine.events import Fact, Notice
 from plt_spark.settings import resolve_settings
+from plt_spark.sklearn import PltClassifier
 from plt_spark.training.run import start_training
 from tests.samples import contents, topical_lines, write_parts
 
@@ -66,6 +68,23 @@ def test_rare_features_bring_a_rows_labels_under_fewer_parents(tmp_path, extra, 
 
     plain = parents_of_rows("plain", extra | {"tree.idf_power": 0})
     assert parents_of_rows("stressed", extra) < share * plain
+
+
+@pytest.mark.parametrize(
+    ("columns", "power"),
+    [("text", 2), ("sparse", 2), ("text id", 0), ("dense id", 0), ("assembled", 0)],
+)
+def test_rare_features_are_stressed_only_where_they_are_words(columns, power):
+    rng, n = np.random.default_rng(0), 4200
+    dense, ids = rng.normal(size=(n, 8)).astype(np.float32), rng.integers(1000, size=n)
+    one_hot = sp.csr_matrix((np.ones(n), (np.arange(n), ids)))
+    matrices = {"sparse": one_hot, "assembled": sp.hstack([dense, one_hot]).tocsr()}
+    table = pd.DataFrame({"text": [f"a w{i}" for i in ids], "dense": list(dense), "id": ids})
+    roles = {"text": "text_columns", "dense": "features_column", "id": "category_columns"}
+    names = [name for name in columns.split() if name in roles]
+    estimator = PltClassifier(settings={f"input.{roles[name]}": name for name in names})
+    estimator.fit(table[names] if names else matrices[columns], [[i] for i in range(n)])
+    assert estimator.model_.info()["chosen"]["tree.idf_power"] == power
 
 
 def test_few_labels_are_clustered_by_plain_embeddings(tmp_path):
