@@ -44,7 +44,7 @@ def measure(runner: Runner, data: Path, kind: str, options: list[str]) -> dict[s
 
 def measure_omikuji(runner: Runner, data: Path) -> dict[str, float]:
     options = compare.parse([str(data), f"--latency-rows={TIMED_ROWS}", "--test-rows=2000"])
-    entry = compare.measure(runner, "omikuji-3", data, options)
+    entry = compare.measure(runner, "omikuji-3", data, options, first=True)
     costs = entry["train_seconds"], entry["train_peak_mb"], entry["model_mb"]
     return dict(zip(COLUMNS[4:], (*costs, entry["searches"]["beam"]["batch_us"]), strict=True))
 
