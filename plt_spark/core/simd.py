@@ -20,6 +20,7 @@ from plt_spark.runtime.jit import inline
 LANES = 16
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _FLOATS, _INTS = ir.VectorType(_F32, LANES), ir.VectorType(_I32, LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), LANES)
 
 
 class _LanesType(types.Type):
@@ -109,13 +110,28 @@ def load(builder: Any, pointer: Any) -> Any:
 @_on_memory(_lanes, LANES // 2)
 def load_bfloat16(builder: Any, pointer: Any) -> Any:
     """Sixteen bfloat16 numbers from eight uint32 words."""
-    halves = _read(builder, pointer, ir.VectorType(ir.IntType(16), LANES))
+    halves = _read(builder, pointer, _SHORTS)
     return builder.bitcast(builder.shl(builder.zext(halves, _INTS), _INTS([16] * LANES)), _FLOATS)
 
 
 @_on_memory(types.void, LANES, _lanes)
 def store(builder: Any, pointer: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(pointer, _FLOATS.as_pointer()), align=4)
+
+
+@_on_memory(_lanes, LANES)
+def load_int16(builder: Any, pointer: Any) -> Any:
+    return builder.sitofp(_read(builder, pointer, _SHORTS), _FLOATS)
+
+
+@_on_memory(types.void, LANES, _lanes)
+def store_int16(builder: Any, pointer: Any, value: Any) -> None:
+    """Store the nearest int16 of each lane, which must be within an int32's range."""
+    whole = builder.fptosi(_call(builder, "llvm.rint.v16f32", _FLOATS, value), _INTS)
+    for name, limit in (("smax", -(2**15)), ("smin", 2**15 - 1)):
+        whole = _call(builder, f"llvm.{name}.v16i32", _INTS, whole, _INTS([limit] * LANES))
+    place = builder.bitcast(pointer, _SHORTS.as_pointer())
+    builder.store(builder.trunc(whole, _SHORTS), place, align=2)
 
 
 @_on_memory(types.int64, 8)
@@ -234,3 +250,12 @@ def exp(x: Any) -> Any:
     series = multiply_add(multiply_add(series, r, splat(1 / 24)), r, splat(1 / 6))
     series = multiply_add(multiply_add(series, r, splat(0.5)), r, splat(1.0))
     return multiply_add(series, r, splat(1.0)) * _shift_into_exponent(biased)
+
+
+@inline
+def fetch_ahead(indptr: Array, items: Array, rows: Array, place: int) -> None:
+    """Ask for the start of a row that is soon read."""
+    prefetch(indptr, at(rows, min(place + 12, len(rows) - 1)))
+    start = at(indptr, at(rows, min(place + 4, len(rows) - 1)))
+    for line in range(start, start + 3 * LANES, LANES):
+        prefetch(items, line)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from plt_spark.core.ranker import dense, learning
 from plt_spark.core.ranker.features import COLUMN, FEATURES
-from plt_spark.core.ranker.learning import SHARPNESS, Sample, Step, Table
+from plt_spark.core.ranker.learning import ONE, SHARPNESS, Descent, Sample, Step, Table
 from plt_spark.core.ranker.nearest import VISITED, LabelVectors
 from plt_spark.core.ranker.vectors import Terms, Vectors
 from plt_spark.core.sparse import row_of_each
@@ -66,22 +66,24 @@ def test_thinning_keeps_its_share_and_every_own_term():
 
 @given(SEEDS)
 def test_a_step_of_adagrad_equals_its_twin(seed):
-    rng, slots = np.random.default_rng(seed), np.zeros(30, np.int32)
+    rng = np.random.default_rng(seed)
     matrix, slopes = random_rows(rng, 9, 30, 0.1), normal(rng, 9, 32)
-    used, users = learning.by_term(as_csr(matrix), slots)
-    assert sorted(used) == np.flatnonzero(matrix.any(axis=0)).tolist() and not slots.any()
-    table, gradient = Table(normal(rng, 30, 32), rng.random(30, np.float32)), matrix.T @ slopes
+    used, users = learning.by_term(as_csr(matrix), 30)
+    assert sorted(used) == np.flatnonzero(matrix.any(axis=0)).tolist()
+    table = Table(rng.integers(-(2**15), 2**15, (30, 32), np.int16), rng.random(30, np.float32))
+    gradient = matrix.T @ slopes
     squares = table.squares + (gradient**2).mean(axis=1)
-    expected = table.vectors - 0.05 * gradient / np.sqrt(squares)[:, None]
-    learning.descend(users, slopes, used, table, 0.05)
-    close(table.vectors, expected)
+    expected = table.vectors - 0.5 * ONE * gradient / np.sqrt(squares)[:, None]
+    learning.descend(users, slopes, used, table, 0.5)
+    assert abs(table.vectors - expected.clip(-(2**15), 2**15 - 1)).max() < 0.51
     close(table.squares, squares)
 
 
 @given(SEEDS, st.integers(1, 20), st.integers(1, 3))
 def test_slopes_are_the_derivatives_of_the_loss(seed, labels, threads):
     rng, rows = np.random.default_rng(seed), 5
-    terms, table = rng.random((rows + labels, 60), np.float32) - 0.5, normal(rng, 60, 16)
+    terms = rng.random((rows + labels, 60), np.float32) - 0.5
+    table = Table((ONE * normal(rng, 60, 16)).astype(np.int16), np.zeros(60, np.float32))
     true = rng.random((rows, labels)) < 0.3
     offset, weights = rng.random(labels, np.float32), rng.random(rows, np.float32)
 
@@ -90,11 +92,12 @@ def test_slopes_are_the_derivatives_of_the_loss(seed, labels, threads):
         false = (each * ~true).sum(axis=1, keepdims=True)
         return (weights[:, None] * true * np.log1p(false / each)).sum()
 
+    truth = as_lists([np.flatnonzero(row) for row in true])
+    step = Step(as_csr(terms), truth, weights, offset, None, None)
     with ThreadPoolExecutor(threads) as pool:
-        step = Step(Table(table, np.zeros(60, np.float32)), None, None, pool, threads)
-        truth = as_lists([np.flatnonzero(row) for row in true])
-        slopes = step.slopes(as_csr(terms), rows, truth, offset, weights)
-    sums, change = terms.astype(float) @ table, 1e-6 * rng.standard_normal(slopes.shape)
+        slopes = Descent(table, pool, threads).slopes(step)
+    sums = terms.astype(float) @ table.vectors / ONE
+    change = 1e-6 * rng.standard_normal(slopes.shape)
     close((slopes * change).sum(), (loss(sums + change) - loss(sums - change)) / 2, 1e-8)
 
 
@@ -105,7 +108,7 @@ def test_learning_finds_the_labels_on_any_number_of_threads():
     rows = np.c_[unit(rows + (rng.random((900, 120)) < 0.02)), np.zeros((900, 30))].astype("f4")
     own = as_csr(np.eye(150, dtype=np.float32)[120:])
     sample = Sample(as_csr(rows), np.ones(900, np.float32), as_lists(label[:, None]), own, 120)
-    start = 0.1 * normal(rng, 150, 32)
+    start = (0.1 * ONE * normal(rng, 150, 32)).astype(np.int16)
     one, three = (Table(start.copy(), np.zeros(150, np.float32)) for _ in range(2))
     learning.learn(one, sample, 3, 0, 1)
     learning.learn(three, sample, 3, 0, 3)

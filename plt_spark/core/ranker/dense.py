@@ -40,7 +40,7 @@ def to_unit(vectors: Array) -> Array:
 
 def to_bytes(vectors: Array) -> tuple[Array, Array]:
     """Each vector as int8, and the factor that restores it."""
-    scale = np.maximum(np.abs(vectors).max(axis=1), np.float32(1e-20)) / np.float32(127)
+    scale = np.maximum(np.abs(vectors, dtype=np.float32).max(axis=1), 1e-20) / np.float32(127)
     return np.rint(vectors / scale[:, None]).astype(np.int8), scale
 
 

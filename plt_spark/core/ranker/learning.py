@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -21,10 +22,22 @@ import numpy as np
 
 from plt_spark.core.hashing import mix
 from plt_spark.core.ranker.dense import product, sum_rows, to_unit
-from plt_spark.core.simd import LANES, exp, lane, load, multiply_add, prefetch, splat, store
+from plt_spark.core.simd import (
+    LANES,
+    exp,
+    lane,
+    load,
+    load_int16,
+    multiply_add,
+    prefetch,
+    splat,
+    store,
+    store_int16,
+)
 from plt_spark.core.sparse import Array, Csr, Lists, stack
 from plt_spark.runtime.jit import inline, kernel
 
+ONE = 4096  # in the table, whose 16 bits halve the memory that a step waits for
 SHARPNESS = 14.0
 _ROWS, _RANDOM_LABELS = 512, 512  # in a step
 _RATE = 0.05
@@ -34,7 +47,7 @@ _ROW_TERMS_KEPT, _LABEL_TERMS_KEPT = 0.7, 0.8
 class Table(NamedTuple):
     """What is learned, for each term."""
 
-    vectors: Array  # float32; the width is a multiple of 16
+    vectors: Array  # int16, in units of 1 / ONE; the width is a multiple of 16
     squares: Array  # float32: the sum of its gradients' mean squares
 
 
@@ -55,78 +68,94 @@ def learn(table: Table, sample: Sample, passes: int, seed: int, threads: int) ->
     share = np.bincount(sample.truth.items, minlength=labels) / count
     absent = (1 - share) ** size * (1 - draws / labels)
     offset = -np.log1p(-absent).astype(np.float32)
+    draw = partial(draw_step, sample, offset, draws, len(table.squares))
     with ThreadPoolExecutor(threads) as pool:
-        step = Step(table, sample, offset, pool, threads)
+        descent = Descent(table, pool, threads)
         for _ in range(passes):
-            for rows in np.array_split(rng.permutation(count), -(-count // size)):
-                step(rows, rng.choice(labels, draws, replace=False), int(rng.integers(2**62)))
+            parts = np.array_split(rng.permutation(count), -(-count // size))
+            seeds = rng.integers(2**62, size=len(parts)).tolist()
+            for first in range(0, len(parts), threads):
+                some = slice(first, first + threads)
+                for step in list(pool.map(draw, parts[some], seeds[some])):
+                    descent.take(step)
 
 
-class Step:
-    def __init__(
-        self, table: Table, sample: Sample, offset: Array, pool: ThreadPoolExecutor, threads: int
-    ) -> None:
-        self.table, self.sample, self.offset = table, sample, offset
-        self._pool, self._threads = pool, threads
-        self._slots = np.zeros(len(table.squares), np.int32)
+class Step(NamedTuple):
+    """Some rows, and the labels that compete for them."""
 
-    def __call__(self, rows: Array, drawn: Array, seed: int) -> None:
-        sample, count = self.sample, len(rows)
-        truth = sample.truth.take(rows)
-        labels = np.union1d(truth.items, drawn)
-        truth = Lists(truth.indptr, np.searchsorted(labels, truth.items))
-        terms = stack(
-            [
-                thinned(sample.rows, rows, _ROW_TERMS_KEPT, sample.first_own, seed),
-                thinned(sample.labels, labels, _LABEL_TERMS_KEPT, sample.first_own, seed + 1),
-            ]
-        )
-        slopes = self.slopes(terms, count, truth, self.offset[labels], sample.weights[rows])
-        used, users = by_term(terms, self._slots)
+    terms: Csr  # of the rows, then of the labels
+    truth: Lists
+    weights: Array  # for each row
+    offset: Array  # for each label: -ln of the chance that it is in a step
+    used: Array  # these two are from `by_term`
+    users: Csr
+
+
+def draw_step(
+    sample: Sample, offset: Array, draws: int, width: int, rows: Array, seed: int
+) -> Step:
+    rng, truth = np.random.default_rng(seed), sample.truth.take(rows)
+    labels = np.union1d(truth.items, rng.choice(len(offset), draws, replace=False))
+    truth = Lists(truth.indptr, np.searchsorted(labels, truth.items))
+    terms = stack(
+        [
+            thinned(sample.rows, rows, _ROW_TERMS_KEPT, sample.first_own, seed),
+            thinned(sample.labels, labels, _LABEL_TERMS_KEPT, sample.first_own, seed + 1),
+        ]
+    )
+    return Step(terms, truth, sample.weights[rows], offset[labels], *by_term(terms, width))
+
+
+class Descent(NamedTuple):
+    """Takes steps, on some threads."""
+
+    table: Table
+    pool: ThreadPoolExecutor
+    threads: int
+
+    def take(self, step: Step) -> None:
+        slopes, used, users = self.slopes(step), step.used, step.users
         self._divide(
-            len(used), lambda a, b: descend(users.slice(a, b), slopes, used[a:b], self.table, _RATE)
+            np.arange(len(used) + 1),
+            lambda a, b: descend(users.slice(a, b), slopes, used[a:b], self.table, _RATE),
         )
 
-    def slopes(self, terms: Csr, count: int, truth: Lists, offset: Array, weights: Array) -> Array:
-        """The loss's gradient at each sum of `terms`: those of `count` rows, then the labels'."""
-        padding = -len(offset) % LANES  # labels that have no vector and no chance
-        offset = np.r_[offset, np.full(padding, -100, np.float32)]
-        vectors = np.zeros((terms.rows + padding, self.table.vectors.shape[1]), np.float32)
+    def slopes(self, step: Step) -> Array:
+        """The loss's gradient at each sum of the step's terms."""
+        terms, truth, count = step.terms, step.truth, step.truth.rows
+        padding = -len(step.offset) % LANES  # labels that have no vector and no chance
+        offset = np.r_[step.offset, np.full(padding, -100, np.float32)]
+        vectors = np.empty((terms.rows + padding, self.table.vectors.shape[1]), np.float32)
         lengths, slopes = np.empty((terms.rows, 1), np.float32), np.empty_like(vectors)
         scores = np.empty((count, len(offset)), np.float32)
+        vectors[terms.rows :] = 0
 
         def encode(a: int, b: int) -> None:
             sum_rows(terms.slice(a, b), self.table.vectors, vectors[a:b])
-            lengths[a:b] = to_unit(vectors[a:b])
-
-        def finish(a: int, b: int) -> None:
-            along = np.einsum("ij,ij->i", slopes[a:b], vectors[a:b])[:, None]
-            slopes[a:b] -= along * vectors[a:b]
-            slopes[a:b] /= lengths[a:b]
+            lengths[a:b] = to_unit(vectors[a:b]) / ONE
 
         def of_rows(a: int, b: int) -> None:
+            own = Lists(truth.indptr[a : b + 1], truth.items)
             product(vectors[a:b], vectors[count:].T, scores[a:b])
-            compete(scores[a:b], offset, Lists(truth.indptr[a : b + 1], truth.items), weights[a:b])
+            compete(scores[a:b], offset, own, step.weights[a:b])
             product(scores[a:b], vectors[count:], slopes[a:b])
-            finish(a, b)
+            before_scaling(slopes[a:b], vectors[a:b], lengths[a:b])
 
         def of_labels(a: int, b: int) -> None:
-            product(scores.T[a:b], vectors[:count], slopes[count + a : count + b])
-            finish(count + a, count + b)
+            own = slice(count + a, count + b)
+            product(scores.T[a:b], vectors[:count], slopes[own])
+            before_scaling(slopes[own], vectors[own], lengths[own])
 
-        self._divide(terms.rows, encode, terms.indptr)
-        self._divide(count, of_rows)
-        self._divide(terms.rows - count, of_labels)
+        self._divide(terms.indptr, encode)
+        self._divide(np.arange(count + 1), of_rows)
+        self._divide(np.arange(len(step.offset) + 1), of_labels)
         return slopes[: terms.rows]
 
-    def _divide(
-        self, count: int, work: Callable[[int, int], None], ends: Array | None = None
-    ) -> None:
-        """Give each thread a range of `count` lines, whose work ends at `ends` if it is uneven."""
-        ends = np.arange(count + 1) if ends is None else ends
-        cuts = ends.searchsorted(np.arange(1, self._threads) * ends[-1] / self._threads)
-        first, *others = pairwise([0, *cuts.tolist(), count])
-        running = [self._pool.submit(work, *each) for each in others]
+    def _divide(self, ends: Array, work: Callable[[int, int], None]) -> None:
+        """Give each thread a range of the lines, whose shares of the work end at `ends`."""
+        cuts = ends.searchsorted(np.arange(1, self.threads) * ends[-1] / self.threads)
+        first, *others = pairwise([0, *cuts.tolist(), len(ends) - 1])
+        running = [self.pool.submit(work, *each) for each in others]
         work(*first)
         for each in running:
             each.result()
@@ -150,9 +179,9 @@ def thinned(matrix: Csr, rows: Array, share: float, first_own: int, seed: int) -
 
 
 @kernel
-def by_term(matrix: Csr, slots: Array) -> tuple[Array, Csr]:
-    """The columns in use, and the transpose of those. `slots` has a 0 for each column."""
-    size, count = len(matrix.indices), 0
+def by_term(matrix: Csr, width: int) -> tuple[Array, Csr]:
+    """The columns in use, and the transpose of those."""
+    size, count, slots = len(matrix.indices), 0, np.zeros(width, np.int32)
     used, indptr = np.empty(size, np.int32), np.zeros(size + 2, np.int64)
     for term in matrix.indices:
         if slots[term] == 0:
@@ -168,8 +197,6 @@ def by_term(matrix: Csr, slots: Array) -> tuple[Array, Csr]:
             slot = slots[matrix.indices[i]]
             rows[indptr[slot]], values[indptr[slot]] = row, matrix.values[i]
             indptr[slot] += 1
-    for term in used[:count]:
-        slots[term] = 0
     return used[:count], Csr(indptr[: count + 1], rows, values)
 
 
@@ -204,13 +231,27 @@ def compete(scores: Array, offset: Array, truth: Lists, weights: Array) -> None:
 
 
 @kernel
+def before_scaling(slopes: Array, vectors: Array, lengths: Array) -> None:
+    """Turn gradients at unit `vectors` into those at the sums that had these `lengths`."""
+    for row in range(len(slopes)):
+        slope, vector, along = slopes[row], vectors[row], splat(0.0)
+        for k in range(0, len(slope), LANES):
+            along = multiply_add(load(slope, k), load(vector, k), along)
+        across, scale = splat(-_total(along)), splat(1 / lengths[row, 0])
+        for k in range(0, len(slope), LANES):
+            store(slope, k, multiply_add(across, load(vector, k), load(slope, k)) * scale)
+
+
+@kernel
 def descend(users: Csr, slopes: Array, terms: Array, table: Table, rate: float) -> None:
     """Adagrad's step for each of `terms`, whose gradient is its row of users × slopes."""
     width, flat, given = slopes.shape[1], table.vectors.reshape(-1), slopes.reshape(-1)
     slope = np.empty(width, np.float32)
     for place, term in enumerate(terms):
-        for k in range(0, width, LANES):
-            prefetch(flat, terms[min(place + 2, len(terms) - 1)] * width + k)
+        soon = terms[min(place + 4, len(terms) - 1)]
+        prefetch(table.squares, soon)
+        for k in range(0, width, 2 * LANES):
+            prefetch(flat, soon * width + k)
         slope[:] = 0
         for i in range(users.indptr[place], users.indptr[place + 1]):
             value, start = splat(users.values[i]), users.indices[i] * width
@@ -220,7 +261,7 @@ def descend(users: Csr, slopes: Array, terms: Array, table: Table, rate: float) 
         for k in range(0, width, LANES):
             squares = multiply_add(load(slope, k), load(slope, k), squares)
         table.squares[term] += _total(squares) / width
-        size = splat(np.float32(-rate / np.sqrt(table.squares[term] + 1e-12)))
+        size = splat(np.float32(-rate * ONE / np.sqrt(table.squares[term] + 1e-12)))
         for k in range(0, width, LANES):
             here = term * width + k
-            store(flat, here, multiply_add(size, load(slope, k), load(flat, here)))
+            store_int16(flat, here, multiply_add(size, load(slope, k), load_int16(flat, here)))

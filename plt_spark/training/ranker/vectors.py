@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from plt_spark.core.hashing import KeyIndex, derive_seed
 from plt_spark.core.ranker.dense import sum_rows, to_bytes
-from plt_spark.core.ranker.learning import Sample, Table, learn
+from plt_spark.core.ranker.learning import ONE, Sample, Table, learn
 from plt_spark.core.ranker.nearest import LabelVectors
 from plt_spark.core.ranker.products import added, empty, largest, ones, where
 from plt_spark.core.ranker.vectors import Terms, Vectors, known
@@ -42,7 +42,7 @@ _TITLE_VALUES, _LABELS_PER_ROW, _NAMES_PER_LABEL = 60, 100, 8
 _MOST_TERMS, _MOST_OWN = 150_000, 100_000  # the most frequent terms and labels get a vector
 _FEWEST_USES = 3  # the vectors of one row's own terms would all point to that row
 _PASSES, _FURTHER_PASSES = 6, 3
-_SPREAD, _OWN_WEIGHT = 0.1, 0.5
+_SPREAD, _OWN_WEIGHT = int(0.17 * ONE), 0.5
 _MOST_THREADS, _AT_ONCE = 8, 16_384
 _TRUTH = len(Terms._fields)  # the part of a sample's cells that has the labels
 
@@ -193,8 +193,7 @@ def _own_terms(owners: Array, labels: int, first: int) -> Csr:
 
 
 def _first_table(terms: int, width: int, seed: int) -> Table:
-    vectors = np.random.default_rng(seed).standard_normal((terms, width), np.float32)
-    vectors *= np.float32(_SPREAD)
+    vectors = np.random.default_rng(seed).integers(-_SPREAD, _SPREAD + 1, (terms, width), np.int16)
     return Table(vectors, np.zeros(terms, np.float32))
 
 
@@ -216,4 +215,4 @@ def _stored(keys: Array, table: Table, labels: Csr, seed: int) -> Vectors:
         some = labels.take(label[start : start + _AT_ONCE])
         sum_rows(some, table.vectors, sums := np.empty((some.rows, own.shape[1]), np.float32))
         own[start : start + _AT_ONCE] = to_bytes(sums)[0]
-    return Vectors(keys, terms, scale, LabelVectors.clustered(labels.rows, label, own, seed))
+    return Vectors(keys, terms, scale / ONE, LabelVectors.clustered(labels.rows, label, own, seed))
