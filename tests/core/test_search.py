@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 from plt_spark.core.metrics.decisions import Calibration
-from plt_spark.core.search.layout import assemble, lay_out
+from plt_spark.core.search.layout import Packing, assemble, lay_out
 from plt_spark.core.search.searcher import Searcher
 from plt_spark.core.search.waves import Visits
 from plt_spark.core.solver.family import Weights
@@ -92,7 +92,27 @@ def test_each_familys_checksum_is_its_plain_sum():
     node, feature = (index.astype("i4") for index in np.nonzero(weights))
     piece = lay_out(tree, Weights(node + 1, feature, weights.ravel()), 50)
     plain = sum(word * (2 * i + 1) for i, word in enumerate(piece.words.tolist()))
-    assert piece.spans[:, 2:].tolist() == [[len(piece.words), plain]]
+    assert piece.spans[:, 2:4].tolist() == [[len(piece.words), plain]]
+
+
+@given(SEEDS, st.sampled_from([3, 64, 128, 129]), st.sampled_from([1, 30, 255, 256]), st.booleans())
+def test_a_palette_is_used_where_it_fits_and_changes_no_weight(seed, width, values, palettes):
+    rng, tree, features = np.random.default_rng(seed), Tree.flat(width), 3000
+    listed = (0xBE80 + np.arange(values, dtype=np.uint32) << 16).view(np.float32)
+    node, feature = np.nonzero(rng.random((width, features)) < rng.random(features) ** 2.5)
+    W, order = np.zeros((width, features), np.float32), rng.permutation(len(node))
+    W[node, feature] = np.resize(listed, len(node))
+    weights = Weights(node.astype("i4") + 1, feature.astype("i4"), W[node, feature]).take(order)
+    piece = lay_out(tree, weights, features, Packing(palettes=palettes))
+    assert piece.spans[0, 4] == (values + 1) * (palettes and width <= 128 and values < 256)
+    searcher = Searcher(
+        tree, np.zeros(tree.nodes), assemble(tree, [piece]), np.ones(width), False, False
+    )
+    every = as_csr(np.ones((1, features), np.float32))
+    np.testing.assert_array_equal(searcher.weights_of(np.arange(1, width + 1), every), W)
+    X = random_rows(rng, 3, features) / 50
+    scores = searcher.score_labels(as_csr(X), as_lists([range(width)] * 3))
+    close(scores.reshape(3, -1), expit(X.astype("f8") @ W.T) / 2)
 
 
 @given(SEEDS, LABELS, st.integers(1, 8), st.booleans())

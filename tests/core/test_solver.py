@@ -162,9 +162,9 @@ def test_rows_with_an_intercept_equal_a_plain_twins(data):
     np.testing.assert_allclose(squares, (expected**2).sum(axis=1), rtol=1e-5)
 
 
-def test_stored_weights_are_the_middles_of_steps_of_half_the_cut():
-    values = np.float32([0.5, 0.51, -0.74, 0.76, 3.1, -1000])
+def test_stored_weights_are_the_middles_of_steps_of_the_cut():
+    values = np.float32([0.5, 0.51, -0.99, 1.01, 3.1, -1000])
     coarsen(values, 0.5)
-    assert values.tolist() == [0.625, 0.625, -0.625, 0.875, 3.125, -1000]
+    assert values.tolist() == [0.75, 0.75, -0.75, 1.25, 3.25, -1000]
     coarsen(exact := np.float32([0.51, -0.001]), 0.0)
     assert exact.tolist() == np.float32([0.51, -0.001]).tolist()

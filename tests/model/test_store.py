@@ -14,7 +14,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import plt_spark
+from plt_spark.core.solver.family import Weights
 from plt_spark.model.model import Model, stored_in
+from plt_spark.model.store.folder import LocalFolder
+from plt_spark.model.store.tables import weights_table
 from plt_spark.model.stored import read_model
 from plt_spark.settings import Settings
 from plt_spark.workflows.train import TrainRequest, start_training
@@ -34,6 +37,25 @@ def model(source, tmp_path):
     return shutil.copytree(source / "model", tmp_path / "model")
 
 
+def test_common_weights_take_a_row_group_of_their_own_and_come_back_by_family(tmp_path):
+    rng, count = np.random.default_rng(0), 200_000
+    steps = (rng.geometric(0.45, count) + 0.5) * rng.choice([-1, 1], count)
+    node = np.repeat(np.arange(8, dtype=np.int32), count // 8)
+    weights = Weights(node, np.arange(count, dtype=np.int32), steps.astype(np.float32))
+    table = weights_table(weights, np.zeros(count, np.int32))
+    (part,) = LocalFolder(tmp_path).write_table("weights", table)
+    file = pq.ParquetFile(tmp_path / part.path)
+    assert file.num_row_groups == 2 and len(file.read_row_group(0)["weight"].unique()) == 16
+    shares = np.unique(steps, return_counts=True)[1] / count
+    assert 8 * part.size / count < -shares @ np.log2(shares) + 1
+
+    read = Weights(*(file.read()[name].to_numpy() for name in Weights._fields))
+    read, families, bounds = read.by_family(read.node // 2)
+    assert families.tolist() == [0, 1, 2, 3] and (np.diff(bounds) == count // 4).all()
+    assert (read.node // 2 == node // 2).all()
+    np.testing.assert_array_equal(read.take(read.feature.argsort()), weights)
+
+
 def edit_manifest(model, change):
     fields = json.loads((model / "manifest.json").read_text())
     del fields["checksum"]  # as in format 1, so that the check behind it is reached
@@ -47,7 +69,6 @@ def edit_manifest(model, change):
     [
         ("weights", "feature", 0, 10**6, "out of range"),
         ("weights", "node", 0, -1, "out of range"),
-        ("weights", "node", -2, 1, "not together"),
         ("weights", "weight", 0, np.nan, "not finite"),
         ("tree", "parent", 2, 5, "breadth-first"),
         ("tree", "parent", 1, -7, "breadth-first"),
@@ -90,6 +111,7 @@ def test_values_that_a_kernel_would_index_are_checked(model, table, column, row,
         (lambda m: m.pop("labels"), "labels"),
         (lambda m: m["tables"].pop("tree"), "no tree table"),
         (lambda m: m["tables"]["weights"].clear(), "0 weights"),
+        (lambda m: m["tables"]["weights"].extend(m["tables"]["weights"]), "not together"),
         (lambda m: m["tables"]["tree"][0].update(path="../x"), "inside the model's folder"),
     ],
 )

@@ -44,7 +44,7 @@ def test_what_is_compiled_ahead_is_what_a_run_needs(tmp_path):
     data = write_parts(tmp_path / "data", topical_lines())
     command = [sys.executable, "-c", LISTS_WHAT_IT_COMPILES, data, tmp_path / "model"]
     before, after = json.loads(subprocess.check_output(command))
-    for name in ("ascend", "_copy_rows", "_copy_large", "_fill", "top_k", "top_k_in_waves"):
+    for name in ("ascend", "_copy_rows", "_collect", "_fill", "top_k", "top_k_in_waves"):
         assert before[name] == after[name] == 1
 
 

@@ -57,7 +57,7 @@ def test_a_continued_trial_counts_every_row_once_and_is_no_update(models):
     assert features[0] == features[1]
     found, expected = (m.ranker.tables.names.in_text for m in (continued, again))
     assert [each.tolist() for each in found] == [each.tolist() for each in expected]
-    steps = np.abs([weight for _, _, weight in contents(models[1])[1]]) / 0.05
+    steps = np.abs([weight for _, _, weight in contents(models[1])[1]]) / 0.1
     assert np.mean(np.abs(steps % 1 - 0.5) < 0.1) > 0.95  # rounded, as in any new model
 
 

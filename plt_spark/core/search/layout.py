@@ -5,9 +5,15 @@ or 0 when free) and their eight payloads. A full bucket keeps the lowest keys, w
 them last, and spills the others into the next. Features are numbered by frequency, so most searches
 end at the first bucket even in a nearly full table. A payload is one of
 
-    entry   [ bfloat16 weight | child | 1 ]    the feature's only weight
+    entry   [ weights | 1 ]                    all the feature's weights
     run     [ offset into the family | 0 0 ]   entries, of which the last has its low bit set
     dense   [ offset into the family | 1 0 ]   a bfloat16 for every child, padded to 16
+
+Training rounds weights to few values, so most families start their pool with a *palette* of those,
+in which place 0 holds a zero. An entry then has room for two weights, and otherwise for one:
+
+    [ place: 8 bits | child: 7 | unused: 1 | place: 8 | child: 7 | low bit ]
+    [ bfloat16 weight | child: 15 | low bit ]
 """
 
 from __future__ import annotations
@@ -19,28 +25,37 @@ import numpy as np
 
 from plt_spark.core.simd import LANES, aligned_zeros, at, lowest_bit, match8, prefetch
 from plt_spark.core.solver.family import Weights
-from plt_spark.core.sparse import Array, run_starts
+from plt_spark.core.sparse import Array
 from plt_spark.core.tree.structure import Tree
 from plt_spark.runtime.jit import inline, kernel, step
 
-VERSION = 2  # of the rules above; a cached layout of another is not used
+VERSION = 3  # of the rules above; a cached layout of another is not used
 BUCKET = 16
-ROOM = 2
+SPAN = 5
 DAMAGED = (-1, 0)
+_PLACES, _PAIRED_CHILDREN, _WEIGHTS_PER_PLACE = 256, 128, 4
 _KEYS_PER_BUCKET = 6.75
 _PAYLOAD = np.uint64(8)  # words after its key
 _AHEAD = 24  # weights between a prefetch and its use
 
 
 class Layout(NamedTuple):
-    """A family's span has its start in `words`, its buckets, its unchecked words and their sum.
+    """A family's span: its start in `words`, its buckets, its unchecked words, their sum, and the
+    length of its palette or 0.
 
     Words from a file are checked when their family is first used. `spans[DAMAGED]` is set if any
     were not as they should be.
     """
 
     words: Array  # uint32
-    spans: Array  # int64 [families + 1, 4]
+    spans: Array  # int64 [families + 1, SPAN]
+
+
+class Packing(NamedTuple):
+    """How tightly weights are packed. That changes the order of sums, and so their rounding."""
+
+    room: int = 2  # dense payloads are faster, and used if they take this many words a weight
+    palettes: bool = True
 
 
 class LayoutPart(NamedTuple):
@@ -62,35 +77,31 @@ def bucket_of(scrambled: int, buckets: int) -> int:
     return (scrambled * buckets) >> 32
 
 
-def lay_out(tree: Tree, weights: Weights, width: int, room: int = ROOM) -> LayoutPart:
-    """Lay out validated weights, in which each family's entries are consecutive.
-
-    A dense payload is faster than a run, and is used if it takes at most `room` times the words.
-    """
-    family = tree.parent[weights.node] + 1
-    bounds = run_starts(family)
-    families = family[bounds[:-1]]
+def lay_out(tree: Tree, weights: Weights, width: int, packing: Packing | None = None) -> LayoutPart:
+    """Lay out validated weights, which are all those of their families."""
+    weights, families, bounds = weights.by_family(tree.parent[weights.node] + 1)
     first, widths = tree.starts[families], tree.starts[families + 1] - tree.starts[families]
-    scratch = np.zeros(width, np.int32)
-    spans, size = _measure(weights.feature, bounds, widths, room, scratch)
+    scratch, bits = np.zeros(width, np.int32), weights.weight.view(np.uint32)
+    packing = packing or Packing()
+    spans, size = _measure(weights.feature, bits, bounds, widths, packing, scratch)
     words = aligned_zeros(size, np.uint32)
-    bits = weights.weight.view(np.uint32)
-    _fill(weights, bits, bounds, first, widths, room, spans, scratch, words)
-    return LayoutPart(words, families, spans, len(family))
+    _fill(weights, bits, bounds, first, widths, packing.room, spans, scratch, words)
+    return LayoutPart(words, families, spans, len(bits))
 
 
 def place(tree: Tree, pieces: Iterable[LayoutPart], write: Any) -> Array:
     """Pass each piece's words to `write`, and return the spans of the whole."""
     spans, size = no_spans(tree), 0
     for piece in pieces:
-        spans[piece.families] = piece.spans + np.array([size, 0, 0, 0])
+        spans[piece.families] = piece.spans
+        spans[piece.families, 0] += size
         size += len(piece.words)
         write(piece.words)
     return spans
 
 
 def no_spans(tree: Tree) -> Array:
-    return np.zeros((tree.nodes + 2, 4), np.int64)
+    return np.zeros((tree.nodes + 2, SPAN), np.int64)
 
 
 def trusted(words: Array, spans: Array) -> Layout:
@@ -143,26 +154,46 @@ def _is_dense(count: int, children: int, room: int) -> bool:
 
 
 @inline
-def _pool_words(count: int, children: int, room: int) -> int:
-    if count < 2:
+def _pool_words(count: int, children: int, room: int, paired: int) -> int:
+    if count <= 1 + paired:
         return 0
-    return _dense_words(children) if _is_dense(count, children, room) else count
+    return _dense_words(children) if _is_dense(count, children, room) else count + paired >> paired
+
+
+@step
+def _gather_palette(bits: Array, places: Array, palette: Array) -> int:
+    """List the distinct weights after a zero, and return the list's length, or 0 if it overflows.
+
+    `places` gets the place of each bfloat16. What it held before does no harm.
+    """
+    size = 1
+    for word in bits:
+        place = at(places, word >> 16)
+        if place >= size or at(palette, place) != word & 0xFFFF0000:
+            if size == _PLACES:
+                return 0
+            places[word >> 16], palette[size] = size, word & 0xFFFF0000
+            size += 1
+    return size
 
 
 @kernel
 def _measure(
-    feature: Array, bounds: Array, widths: Array, room: int, counts: Array
+    feature: Array, bits: Array, bounds: Array, widths: Array, packing: Packing, counts: Array
 ) -> tuple[Array, int]:
-    spans = np.empty((len(widths), 4), np.int64)
-    size = 0
+    spans, size = np.empty((len(widths), SPAN), np.int64), 0
+    places, palette = np.zeros(1 << 16, np.uint8), np.zeros(_PLACES, np.uint32)
     for f in range(len(widths)):
         features = feature[bounds[f] : bounds[f + 1]]
+        pool = _gather_palette(bits[bounds[f] : bounds[f + 1]], places, palette)
+        worth = widths[f] <= _PAIRED_CHILDREN and len(features) >= _WEIGHTS_PER_PLACE * pool
+        spans[f, 4] = pool = pool if packing.palettes and worth else 0
         for j in features:
             counts[j] += 1
-        keys = pool = 0
+        keys, paired = 0, min(pool, 1)
         for j in features:
             keys += counts[j] > 0
-            pool += _pool_words(counts[j], widths[f], room)
+            pool += _pool_words(counts[j], widths[f], packing.room, paired)
             counts[j] = 0
         spans[f, 0], spans[f, 1] = size, int(keys / _KEYS_PER_BUCKET) + 1
         spans[f, 2] = BUCKET * (spans[f, 1] + (pool + BUCKET - 1) // BUCKET)
@@ -177,7 +208,7 @@ def spills(words: Array, bucket: int, feature: Any) -> Any:
 
 
 @step
-def _insert(words: Array, buckets: int, feature: int, payload: int) -> None:
+def _insert(words: Array, buckets: int, feature: Any, payload: int) -> None:
     key, value = np.uint32(feature + 1), np.uint32(payload)
     bucket = bucket_of(scramble(feature), buckets)
     while key:
@@ -208,33 +239,36 @@ def _fill(
     counts: Array,
     all_words: Array,
 ) -> None:
-    payloads = np.zeros(len(counts), np.int64)
+    payloads, places = np.zeros(len(counts), np.int64), np.zeros(1 << 16, np.uint8)
     for f in range(len(widths)):
-        words, buckets = all_words[spans[f, 0] :], spans[f, 1]
+        words, buckets, paired = all_words[spans[f, 0] :], spans[f, 1], min(spans[f, 4], 1)
+        if paired:
+            _gather_palette(bits[bounds[f] : bounds[f + 1]], places, words[BUCKET * buckets :])
         for j in weights.feature[bounds[f] : bounds[f + 1]]:
             counts[j] += 1
-        free = BUCKET * buckets
+        free = BUCKET * buckets + spans[f, 4]
         for i in range(bounds[f], bounds[f + 1]):
             soon = at(weights.feature, min(i + _AHEAD, len(bits) - 1))
             prefetch(words, BUCKET * bucket_of(scramble(soon), buckets))
             prefetch(payloads, soon)
             prefetch(counts, soon)
-            j, child = weights.feature[i], weights.node[i] - first[f]
-            entry = (bits[i] & 0xFFFF0000) | (child << 1)
-            if not payloads[j]:
-                pooled = (free << 2) | (2 * _is_dense(counts[j], widths[f], room))
-                _insert(words, buckets, j, entry | 1 if counts[j] == 1 else pooled)
-                if counts[j] == 1:
-                    counts[j] = 0
-                    continue
-                payloads[j] = pooled
-                free += _pool_words(counts[j], widths[f], room)
-            counts[j] -= 1
-            if payloads[j] & 2:
-                words[(payloads[j] >> 2) + child // 2] |= (bits[i] >> 16) << (16 * (child % 2))
+            j, child = np.uint32(weights.feature[i]), weights.node[i] - first[f]
+            payload, left, half = payloads[j], counts[j] - 1, np.int64(bits[i] >> 16)
+            if not payload and left > paired:
+                payload = (free << 2) | (2 * _is_dense(left + 1, widths[f], room))
+                _insert(words, buckets, j, payload)
+                free += _pool_words(left + 1, widths[f], room, paired)
+            upper = left & paired
+            entry = (np.int64(places[half]) << 8 if paired else half << 16) | child << 1
+            entry = entry << 16 * upper | (left == 0)
+            if not payload or payload & 1:
+                payload |= entry | 1
+                if not left:
+                    _insert(words, buckets, j, payload)
+            elif payload & 2:
+                words[(payload >> 2) + child // 2] |= half << (16 * (child % 2))
             else:
-                words[payloads[j] >> 2] = entry | (counts[j] == 0)
-                payloads[j] += 4
-            if not counts[j]:
-                payloads[j] = 0
+                words[payload >> 2] |= entry
+                payload += 4 * (1 - upper)
+            counts[j], payloads[j] = left, payload if left else 0
         spans[f, 3] = _checksum(all_words, spans[f, 0], spans[f, 2])

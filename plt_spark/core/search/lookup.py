@@ -26,10 +26,11 @@ def _bits(words: Array, spans: Array, children: Array, features: Array) -> Array
     bits = np.zeros((len(children), len(features)), np.uint32)
     for i, child in enumerate(children):
         family, buckets = words[spans[i, 0] :], spans[i, 1]
+        palette = BUCKET * buckets if spans[i, 4] else 0
         for j in range(len(features) if buckets else 0):
             payload = _payload(family, buckets, features[j])
             if payload:
-                bits[i, j] = _child_bits(family, payload, child) & 0xFFFF0000
+                bits[i, j] = _child_bits(family, palette, payload, child) & 0xFFFF0000
     return bits
 
 
@@ -46,14 +47,18 @@ def _payload(family: Array, buckets: int, feature: int) -> Any:
 
 
 @inline
-def _child_bits(family: Array, payload: int, child: int) -> Any:
+def _child_bits(family: Array, palette: int, payload: int, child: int) -> Any:
     """A word whose upper half is the child's weight."""
-    entry, offset = np.int64(payload), payload >> 2
+    entry, offset, found = np.int64(payload), payload >> 2, np.int64(0)
     if payload & 3 == 2:
         return np.int64(family[offset + child // 2]) << (0 if child % 2 else 16)
-    if not payload & 1:
-        entry = np.int64(family[offset])
-        while (entry & 0xFFFF) >> 1 != child and not entry & 1:
-            offset += 1
-            entry = np.int64(family[offset])
-    return entry if (entry & 0xFFFF) >> 1 == child else 0
+    while True:
+        if not payload & 1:
+            entry, offset = np.int64(family[offset]), offset + 1
+        if palette:
+            for half in (entry & 0xFFFF, entry >> 16):
+                found |= family[palette + (half >> 8)] if (half & 0xFF) >> 1 == child else 0
+        elif (entry & 0xFFFF) >> 1 == child:
+            found = entry
+        if entry & 1:
+            return found

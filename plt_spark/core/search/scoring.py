@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,10 +85,13 @@ def score_family(nodes: Nodes, family: int | np.int64, x: Csr, row: int, work: W
         store(out, base + i, load(nodes.intercepts, first + i))
     start, buckets = nodes.spans[family, 0], nodes.spans[family, 1]
     if buckets and (not nodes.spans[family, 2] or is_sound(nodes.words, nodes.spans, family)):
+        palette = start + BUCKET * buckets if nodes.spans[family, 4] else 0
+        prefetch(nodes.words, palette)
+        prefetch(nodes.words, palette + BUCKET)
         for low in range(x.indptr[row], x.indptr[row + 1], _CHUNK):
             high = min(low + _CHUNK, x.indptr[row + 1])
             hits = _look_up(nodes.words, start, buckets, x, low, high, work)
-            _add_hits(nodes.words, start, hits, work, base, padded)
+            _add_hits(nodes.words, start, palette, hits, work, base, padded)
     zero, one = splat(0.0), splat(1.0)
     for i in range(base, base + padded, LANES):
         if nodes.hinge:
@@ -139,15 +142,27 @@ def _look_up(
 
 
 @inline
-def _add_hits(words: Array, start: int, hits: int, work: Workspace, base: int, padded: int) -> None:
+def _add_entry(words: Array, palette: int, entry: Any, value: float, out: Array, base: int) -> None:
+    if palette:
+        for half in (entry & 0xFFFF, entry >> 16):
+            weight = float_from_bits(at(words, palette + (half >> 8)))
+            out[np.uint64(base + ((half & 0xFF) >> 1))] += value * weight
+    else:
+        weight = float_from_bits(entry & 0xFFFF0000)
+        out[np.uint64(base + ((entry & 0xFFFF) >> 1))] += value * weight
+
+
+@inline
+def _add_hits(
+    words: Array, start: int, palette: int, hits: int, work: Workspace, base: int, padded: int
+) -> None:
     out = work.factors
     pooled = 0
     for i in range(hits):
         payload, value = at(work.payloads, i), at(work.values, i)
         alone = payload & 1
         entry = payload & -alone
-        weight = float_from_bits(entry & 0xFFFF0000)
-        out[np.uint64(base + ((entry & 0xFFFF) >> 1))] += value * weight
+        _add_entry(words, palette, entry, value, out, base)
         prefetch(words, start + ((payload - entry) >> 2))
         work.payloads[np.uint64(pooled)], work.values[np.uint64(pooled)] = payload, value
         pooled += 1 - alone
@@ -162,6 +177,5 @@ def _add_hits(words: Array, start: int, hits: int, work: Workspace, base: int, p
             entry = 0
             while not entry & 1:
                 entry = np.int64(at(words, offset))
-                weight = float_from_bits(entry & 0xFFFF0000)
-                out[np.uint64(base + ((entry & 0xFFFF) >> 1))] += value * weight
+                _add_entry(words, palette, entry, value, out, base)
                 offset += 1

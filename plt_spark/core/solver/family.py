@@ -15,12 +15,13 @@ from plt_spark.core.simd import (
     at,
     choose,
     count_bits,
+    fetch_ahead,
     greater,
     lane,
     load,
     lowest_bit,
-    prefetch,
     splat,
+    store,
 )
 from plt_spark.core.solver.dual import (
     Problem,
@@ -32,14 +33,15 @@ from plt_spark.core.solver.dual import (
     rescaled,
 )
 from plt_spark.core.solver.prior import Centre, Prior
-from plt_spark.core.sparse import Array, Csr
+from plt_spark.core.sparse import Array, Csr, run_starts
 from plt_spark.runtime.jit import inline, kernel
 
 CERTAIN = 30.0  # an intercept whose factor is 1 in float32, under either loss
+_NO_ROOT = np.empty(0, np.float32)
 
 
 class Weights(NamedTuple):
-    """Sparse weights, with each family's entries together."""
+    """Sparse weights."""
 
     node: Array  # int32
     feature: Array  # int32
@@ -52,6 +54,14 @@ class Weights(NamedTuple):
 
     def take(self, chosen: Array) -> Weights:
         return Weights(self.node[chosen], self.feature[chosen], self.weight[chosen])
+
+    def by_family(self, family: Array) -> tuple[Weights, Array, Array]:
+        """The weights with each `family` together, the families, and where each one starts."""
+        weights, bounds = self, run_starts(family)
+        if len(np.unique(family[bounds[:-1]])) < len(bounds) - 1:
+            order = np.argsort(family, kind="stable")
+            weights, bounds = self.take(order), run_starts(family := family[order])
+        return weights, family[bounds[:-1]], bounds
 
     def largest(self, limit: int | None) -> Weights:
         """At most `limit` weights for each node."""
@@ -87,6 +97,15 @@ class FamilyFeatures(NamedTuple):
     slots: int
 
 
+class Solved(NamedTuple):
+    """What `ascend` leaves, and the `root` by which an update's features were divided."""
+
+    w: Array
+    a: Array
+    lag: Array
+    root: Array
+
+
 class Localizer:
     """Copies a family's rows out of a batch, renumbering their features."""
 
@@ -109,15 +128,6 @@ class Localizer:
         return Problem(x.slice(0, n), *floats), FamilyFeatures(features, slot, value, slots)
 
 
-@inline
-def _fetch_ahead(indptr: Array, items: Array, rows: Array, place: int) -> None:
-    """Ask for the start of a row that is soon read."""
-    prefetch(indptr, at(rows, min(place + 12, len(rows) - 1)))
-    start = at(indptr, at(rows, min(place + 4, len(rows) - 1)))
-    for line in range(start, start + 3 * LANES, LANES):
-        prefetch(items, line)
-
-
 @kernel
 def _count_features(x: Csr, rows: Array, counts: Array) -> tuple[Array, int]:
     stored = 0
@@ -126,7 +136,7 @@ def _count_features(x: Csr, rows: Array, counts: Array) -> tuple[Array, int]:
     features = np.empty(min(stored, len(counts)) + 1, np.int32)
     found = 0
     for place, row in enumerate(rows):
-        _fetch_ahead(x.indptr, x.indices, rows, place)
+        fetch_ahead(x.indptr, x.indices, rows, place)
         for i in range(x.indptr[row], x.indptr[row + 1]):
             j = np.uint32(at(x.indices, i))
             features[np.uint64(found)] = j
@@ -149,8 +159,8 @@ def _copy_rows(
         slots += shared
     end = 0
     for local, row in enumerate(rows):
-        _fetch_ahead(x.indptr, x.indices, rows, local)
-        _fetch_ahead(x.indptr, x.values, rows, local)
+        fetch_ahead(x.indptr, x.indices, rows, local)
+        fetch_ahead(x.indptr, x.values, rows, local)
         out.x.indices[end], out.x.values[end] = 0, 1
         end += 1
         private, squares = np.float32(0), np.float32(1)
@@ -211,34 +221,25 @@ def fit_family(
     """
     prior, centre = earlier or (None, None)
     problem = problem if centre is None else rescaled(problem, centre.root)
-    parts, intercepts, short = [], [], False
+    always, ever = np.bitwise_and.reduce(bits, axis=1), np.bitwise_or.reduce(bits, axis=1)
+    if prior:
+        always, ever = always & prior.always, ever | prior.ever
+    parts, intercepts, short = [], np.empty((len(bits), LANES), np.float32), False
     w, a = aligned_zeros(LANES * columns.slots), aligned_zeros(LANES * len(problem.cost))
-    lag = aligned_zeros(len(a))
-    for group, positive in enumerate(bits):
-        always, ever = int(np.bitwise_and.reduce(positive)), int(np.bitwise_or.reduce(positive))
-        if group:
-            w[:], a[:] = 0, 0
-        if prior and centre:
-            always, ever = always & prior.always[group], ever | prior.ever[group]
-            centre.start(group, w)
-        targets = Targets(positive, ever & ~always, fit.hinge)
-        seed = derive_seed(fit.seed, group)
-        if (
-            ascend(problem, targets, w, a, lag, fit.max_epochs, fit.tolerance, seed)
-            == fit.max_epochs
-        ):
-            short = short or far_from_converged(problem, targets, w, a, fit.tolerance)
-        add_duals(problem, targets, w, lag)
-        a += lag
+    lag, root = aligned_zeros(len(a)), centre.root if centre else _NO_ROOT
+    for group, active in enumerate((ever & ~always).tolist()):
         if centre:
-            centre.finish(w)
-        intercepts.append(with_constants(w[:LANES], always, ever))
-        node = first_node + LANES * group
-        parts.append(_prune(columns, w, a, problem.cost, positive, fit.prune, node))
-    del w, a, lag
-    weights = Weights.join(parts)
-    _round_to_bfloat16(weights.weight)
-    return weights, np.concatenate(intercepts)[:width], short
+            centre.start(group, w)
+        targets, seed = Targets(bits[group], active, fit.hinge), derive_seed(fit.seed, group)
+        epochs = ascend(problem, targets, w, a, lag, fit.max_epochs, fit.tolerance, seed)
+        if epochs == fit.max_epochs:
+            short = short or far_from_converged(problem, targets, w, a, fit.tolerance)
+        solved, node = Solved(w, a, lag, root), first_node + LANES * group
+        parts.append(
+            _collect(problem, targets, columns, solved, fit.prune, node, intercepts[group])
+        )
+    del w, a, lag, solved
+    return Weights.join(parts), with_constants(intercepts, always, ever)[:width], short
 
 
 def held_out_margins(
@@ -264,13 +265,13 @@ def held_out_margins(
     return found.ravel(), signs.ravel(), np.repeat(problem.cost[cut:] / fit.c, len(lanes))
 
 
-def with_constants(intercepts: Array, always: int, ever: int) -> Array:
-    """A copy of the intercepts, made certain in lanes that are always positive or never."""
-    if ever & ~always == 2**LANES - 1:
-        return intercepts.astype(np.float32)
-    bit = 1 << np.arange(LANES)
-    certain = np.where(always & bit, CERTAIN, np.where(ever & bit, intercepts, -CERTAIN))
-    return certain.astype(np.float32)
+def with_constants(intercepts: Array, always: Any, ever: Any) -> Array:
+    """Some groups' intercepts, made certain in lanes that are always positive or never."""
+    if np.all(ever & ~always == 2**LANES - 1):
+        return intercepts.astype(np.float32).ravel()
+    always, ever = (np.bitwise_and.outer(flags, 1 << np.arange(LANES)) for flags in (always, ever))
+    certain = np.where(always, CERTAIN, np.where(ever, intercepts, -CERTAIN))
+    return certain.astype(np.float32).ravel()
 
 
 def prune_dense(w: Array, features: Array, prune: float, first_node: int) -> Weights:
@@ -281,27 +282,26 @@ def prune_dense(w: Array, features: Array, prune: float, first_node: int) -> Wei
     return weights
 
 
+@kernel
 def coarsen(values: Array, prune: float) -> None:
-    """Round pruned weights, in place, to 1¼, 1¾, 2¼, ... times the cut.
+    """Round pruned weights, in place, to 1½, 2½, 3½, ... times the cut.
 
-    That errs by a quarter of what pruning does, and leaves few distinct values to store.
+    That errs by half of what pruning does, and leaves few distinct values to store.
     """
-    if prune:
-        _coarsen(values, prune / 2)
-        _round_to_bfloat16(values)
+    if not prune:
+        return
+    for i in range(len(values)):
+        steps = max(np.floor(abs(values[i]) / prune), 1.0)
+        if steps < 128:  # beyond that, bfloat16 is coarser
+            values[i] = np.copysign((steps + 0.5) * prune, values[i])
+    _round_to_bfloat16(values)
 
 
 @kernel
-def _coarsen(values: Array, step: float) -> None:
-    for i in range(len(values)):
-        steps = max(np.floor(abs(values[i]) / step), 2.0)
-        if steps < 256:  # beyond that, bfloat16 is coarser
-            values[i] = np.copysign((steps + 0.5) * step, values[i])
-
-
 def _round_to_bfloat16(values: Array) -> None:
     bits = values.view(np.uint32)
-    np.left_shift(to_bfloat16(bits), 16, out=bits, dtype=np.uint32)
+    for i in range(len(bits)):
+        bits[i] = (bits[i] + 0x8000) & 0xFFFF0000
 
 
 @kernel
@@ -313,68 +313,57 @@ def to_bfloat16(bits: Array) -> Array:
     return halves
 
 
-def _prune(
+@kernel
+def _collect(
+    problem: Problem,
+    targets: Targets,
     columns: FamilyFeatures,
-    w: Array,
-    a: Array,
-    cost: Array,
-    positive: Array,
+    solved: Solved,
     prune: float,
     first: int,
+    intercepts: Array,
 ) -> Weights:
-    large = np.empty(len(columns.slot), np.uint16)
-    size = _mark_large(columns, w, a, cost, positive, prune, large)
+    """A group's pruned weights and its `intercepts`. Leaves `solved` as zeros for the next group.
+
+    It is one kernel since each call makes the threads hand over the GIL, and groups are small.
+    """
+    w, a, lag, root = solved
+    add_duals(problem, targets, w, lag)
+    for i in range(len(a)):
+        a[i] += lag[i]
+    for slot in range(len(root)):
+        store(w, LANES * slot, load(w, LANES * slot) / splat(root[slot]))
+    store(intercepts, 0, load(w, 0))
+    large, size = np.empty(len(columns.slot), np.uint16), 0
+    for i in range(len(large)):
+        weights = _weights_of(columns, i, solved, problem.cost, targets.positive)
+        large[i] = lanes = greater(absolute(weights), splat(prune))
+        size += count_bits(lanes)
     out = Weights(np.empty(size, np.int32), np.empty(size, np.int32), np.empty(size, np.float32))
-    _copy_large(columns, w, a, cost, positive, large, first, out)
+    end = np.uint64(0)
+    for i in range(len(large)):
+        lanes = np.int64(large[i])
+        if lanes:
+            weights = _weights_of(columns, i, solved, problem.cost, targets.positive)
+            while lanes:
+                child = lowest_bit(lanes)
+                lanes &= lanes - 1
+                out.node[end], out.feature[end] = first + child, at(columns.feature, i)
+                out.weight[end] = lane(weights, child)
+                end += np.uint64(1)
+    _round_to_bfloat16(out.weight)
+    for used in (w, a):
+        for i in range(0, len(used), LANES):
+            store(used, i, splat(0.0))
     return out
 
 
 @inline
-def _weights_of(slot: int, value: float, w: Array, a: Array, cost: Array, positive: Array) -> Any:
+def _weights_of(
+    columns: FamilyFeatures, i: int, solved: Solved, cost: Array, positive: Array
+) -> Any:
+    slot = at(columns.slot, i)
     if slot > 0:
-        return load(w, LANES * slot)
-    step = at(cost, ~slot) * value
-    return load(a, LANES * ~slot) * choose(at(positive, ~slot), splat(step), splat(-step))
-
-
-@kernel
-def _mark_large(
-    columns: FamilyFeatures,
-    w: Array,
-    a: Array,
-    cost: Array,
-    positive: Array,
-    prune: float,
-    large: Array,
-) -> int:
-    size = 0
-    for i in range(len(large)):
-        weights = _weights_of(at(columns.slot, i), at(columns.value, i), w, a, cost, positive)
-        lanes = greater(absolute(weights), splat(prune))
-        large[i] = lanes
-        size += count_bits(lanes)
-    return size
-
-
-@kernel
-def _copy_large(
-    columns: FamilyFeatures,
-    w: Array,
-    a: Array,
-    cost: Array,
-    positive: Array,
-    large: Array,
-    first: int,
-    out: Weights,
-) -> None:
-    size = np.uint64(0)
-    for i in range(len(large)):
-        lanes = np.int64(large[i])
-        if lanes:
-            weights = _weights_of(at(columns.slot, i), at(columns.value, i), w, a, cost, positive)
-            while lanes:
-                child = lowest_bit(lanes)
-                lanes &= lanes - 1
-                out.node[size], out.feature[size] = first + child, at(columns.feature, i)
-                out.weight[size] = lane(weights, child)
-                size += np.uint64(1)
+        return load(solved.w, LANES * slot)
+    step = at(cost, ~slot) * at(columns.value, i)
+    return load(solved.a, LANES * ~slot) * choose(at(positive, ~slot), splat(step), splat(-step))

@@ -10,18 +10,15 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from plt_spark.data.arrays import to_arrow
 from plt_spark.data.files import listing
 from plt_spark.errors import RunError
 from plt_spark.model.store.manifest import Manifest, Part
+from plt_spark.model.store.tables import row_groups
 from plt_spark.runtime import claims
 from plt_spark.runtime.atomic import sync, write_whole
-
-_WORTH_PADDING = 10_000  # weights
 
 
 class Folder(Protocol):
@@ -122,17 +119,17 @@ class LocalFolder:
 
     def write_table(self, name: str, table: pa.Table) -> list[Part]:
         integers = [field.name for field in table.schema if field.type == pa.int32()]
-        many_weights = {"node", "weight"} <= set(table.column_names) and len(table) > _WORTH_PADDING
         sink = pa.BufferOutputStream()
-        pq.write_table(
-            _with_byte_codes(table) if many_weights else table,
+        with pq.ParquetWriter(
             sink,
+            table.schema,
             compression="zstd",
             use_dictionary=["weight"],
             column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
             write_statistics=[column for column in integers if column != "feature"],
-            store_schema=not many_weights,  # or readers would get a dictionary
-        )
+        ) as writer:
+            for rows in row_groups(table):
+                writer.write_table(rows)
         content = memoryview(sink.getvalue())
         path = f"{name}/part-{uuid.uuid4().hex[:16]}.parquet"
         (self.path / name).mkdir(parents=True, exist_ok=True)
@@ -172,20 +169,6 @@ class LocalFolder:
 
     def local_copy(self, manifest: Manifest) -> AbstractContextManager[Path]:
         return nullcontext(self.path)
-
-
-def _with_byte_codes(table: pa.Table) -> pa.Table:
-    """Give the weights a dictionary of 256 values or more, so that their codes are whole bytes.
-
-    Parquet packs shorter codes across bytes, and zstd then cannot shorten the common ones.
-    """
-    coded = table["weight"].combine_chunks().dictionary_encode()
-    unused = to_arrow(np.arange(len(coded.dictionary), 256, dtype=np.uint32).view(np.float32))
-    codes = pa.DictionaryArray.from_arrays(
-        coded.indices, pa.concat_arrays([coded.dictionary, unused])
-    )
-    place = table.column_names.index("weight")
-    return table.set_column(place, table.field(place).with_type(codes.type), codes)
 
 
 def _new_version(note: Path) -> Path:

@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 
 from plt_spark.core.search.layout import (
+    SPAN,
     VERSION,
     Layout,
     LayoutPart,
@@ -38,7 +39,7 @@ from plt_spark.version import __version__
 
 _IDLE_SECONDS = 6 * 3600
 _OURS = r"[0-9a-f]{32}\.(layout|draft|lock)"  # the folder may hold a user's own files too
-_ENTRY, _END = 40, 40  # bytes of one family's entry, and of the count with the hash
+_ENTRY, _END = 8 * (1 + SPAN), 40  # bytes of one family's entry, and of the count with the hash
 
 
 class LayoutCache:
@@ -86,7 +87,8 @@ class LayoutCache:
             return None
         with suppress(OSError):
             os.utime(path)
-        entries, spans = content[split:-_END].view(np.int64).reshape(-1, 5), no_spans(self._tree)
+        entries = content[split:-_END].view(np.int64).reshape(-1, 1 + SPAN)
+        spans = no_spans(self._tree)
         spans[entries[:, 0]] = entries[:, 1:]
         return Layout(content[:split].view(np.uint32), spans)
 

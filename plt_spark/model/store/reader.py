@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from plt_spark.core.metrics.decisions import Calibration, Decisions
-from plt_spark.core.search.layout import ROOM, LayoutPart, lay_out
+from plt_spark.core.search.layout import LayoutPart, Packing, lay_out
 from plt_spark.core.solver.family import Weights
 from plt_spark.core.sparse import Array
 from plt_spark.core.tree.structure import Tree, find_fault
@@ -164,12 +164,12 @@ class ModelReader:
         """The search layout, a part at a time. Threads work a few parts ahead."""
         parts, seen, total = self.manifest.tables.get("weights", []), set[int](), 0
 
-        # Dense payloads round their sums otherwise than runs do, which can tip a boosted tree. So
-        # a ranker keeps the payloads with which it was trained.
-        room = 6 if self.manifest.ranker and self.manifest.code_version == "0.2.0" else ROOM
+        # Rounding can tip a boosted tree, so a ranker keeps the packing with which it was trained.
+        released = self.manifest.ranker and self.manifest.code_version == "0.2.0"
+        packing = Packing(room=6, palettes=False) if released else Packing()
 
         def lay(part: Part) -> LayoutPart:
-            return lay_out(tree, self.weights(part), self.manifest.features, room)
+            return lay_out(tree, self.weights(part), self.manifest.features, packing)
 
         with ThreadPoolExecutor(threads) as pool:
             ahead = deque(pool.submit(lay, part) for part in parts[: 2 * threads])

@@ -13,7 +13,7 @@ from plt_spark.core.metrics.decisions import Decisions
 from plt_spark.core.solver.family import Weights
 from plt_spark.core.sparse import Array
 from plt_spark.core.tree.structure import Tree
-from plt_spark.data.arrays import string_array, to_arrow
+from plt_spark.data.arrays import string_array, to_arrow, to_numpy
 from plt_spark.features.space import FeatureSpace
 from plt_spark.vocabulary.identity import Alias
 
@@ -33,6 +33,7 @@ COLUMNS: dict[str, dict[str, pa.DataType]] = {
 }
 NAME_KINDS = ("name", "synonym", "hidden")
 WEIGHTS_DDL = "tree int, node int, feature int, weight float"
+_WORTH_SPLITTING = 20_000  # weights
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,24 @@ def features_table(space: FeatureSpace, rows: Array) -> pa.Table:
 
 def weights_table(weights: Weights, tree: Array) -> pa.Table:
     return _table(tree=tree, node=weights.node, feature=weights.feature, weight=weights.weight)
+
+
+def row_groups(table: pa.Table) -> list[pa.Table]:
+    """A table in the pieces in which it is smallest on disk.
+
+    Parquet packs a dictionary's codes across bytes, where zstd cannot shorten the common ones. So
+    the 16 most common weights get a row group of their own, in which a byte holds two whole codes.
+    """
+    if not {"node", "weight"} <= set(table.column_names) or len(table) < _WORTH_SPLITTING:
+        return [table]
+    halves = to_numpy(table["weight"].combine_chunks(), np.float32).view(np.uint32) >> 16
+    values, counts = np.unique(halves[::31], return_counts=True)
+    is_common = np.zeros(1 << 16, bool)
+    is_common[values[np.argsort(-counts, kind="stable")[:16]]] = True
+    common = is_common.take(halves)
+    if not 0.9 * len(table) < np.count_nonzero(common) < len(table):
+        return [table]
+    return [table.filter(to_arrow(chosen)) for chosen in (common, ~common)]
 
 
 def decision_tables(decisions: Decisions) -> dict[str, pa.Table]:

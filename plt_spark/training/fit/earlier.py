@@ -10,7 +10,7 @@ import numpy as np
 
 from plt_spark.core.solver.family import CERTAIN, Fit, Weights
 from plt_spark.core.solver.prior import Prior, caution, lane_flags, row_curvature
-from plt_spark.core.sparse import Array, run_starts
+from plt_spark.core.sparse import Array
 from plt_spark.model.store.reader import ModelReader
 
 
@@ -28,9 +28,9 @@ class OldWeights(NamedTuple):
         weights = weights._replace(node=self.node.take(weights.node))
         if weights.node.min(initial=0) < 0:
             weights = weights.take(weights.node >= 0)
-        family = self.family.take(weights.node)
-        runs = pairwise(run_starts(family).tolist())
-        return {int(family[a]): Weights(*(column[a:b] for column in weights)) for a, b in runs}
+        weights, families, bounds = weights.by_family(self.family.take(weights.node))
+        runs = zip(families.tolist(), pairwise(bounds.tolist()), strict=True)
+        return {family: Weights(*(column[a:b] for column in weights)) for family, (a, b) in runs}
 
 
 class Earlier(NamedTuple):

@@ -119,7 +119,8 @@ class FamilyRules:
         weights = weights.largest(self.max_weights)
         if self.coarse and len(weights.weight) > _FEW_WEIGHTS:  # fewer take no room
             coarsen(weights.weight, fit.prune)
-        weights.weight[:] *= np.float32(self.scale)
+        if self.scale != 1:
+            weights.weight[:] *= np.float32(self.scale)
         return weights
 
 
