@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plt_spark.core.simd import at, prefetch
 from plt_spark.core.sparse import Array, Csr, Lists, run_starts
 from plt_spark.runtime.jit import inline, kernel
 
@@ -92,12 +93,16 @@ class KeyIndex(NamedTuple):
 
 
 @inline
+def _home(slots: Array, key: int) -> Any:
+    return np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(24)) & (len(slots) - 2)
+
+
+@inline
 def _slot_of(slots: Array, key: int) -> int:
-    mask = len(slots) - 2
-    slot = np.int64((np.uint64(key) * _GOLDEN) >> np.uint64(24)) & mask
-    while slots[slot] != key and slots[slot] != -1:
-        slot = (slot + 2) & mask
-    return slot  # type: ignore[return-value]
+    slot = _home(slots, key)
+    while at(slots, slot) != key and at(slots, slot) != -1:
+        slot = (slot + 2) & (len(slots) - 2)
+    return slot
 
 
 @kernel
@@ -111,5 +116,6 @@ def _insert(slots: Array, keys: Array) -> None:
 def _find(slots: Array, keys: Array) -> Array:
     out = np.empty(len(keys), np.int32)
     for i in range(len(keys)):
-        out[i] = slots[_slot_of(slots, keys[i]) + 1]
+        prefetch(slots, _home(slots, keys[min(i + 16, len(keys) - 1)]))
+        out[i] = at(slots, _slot_of(slots, keys[i]) + 1)
     return out

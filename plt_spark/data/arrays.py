@@ -23,8 +23,9 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def to_arrow(values: Array) -> pa.Array:
-    """A NumPy array of numbers as an Arrow array."""
-    buffer = pa.py_buffer(np.ascontiguousarray(values))
+    """A NumPy array of numbers or booleans as an Arrow array."""
+    stored = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffer = pa.py_buffer(np.ascontiguousarray(stored))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, buffer])
 
 

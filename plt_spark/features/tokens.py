@@ -16,11 +16,12 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
+from plt_spark.core.simd import at
 from plt_spark.core.sparse import Array, Csr, offsets
 from plt_spark.data.arrays import string_bytes
 from plt_spark.data.keys import SEED, absorb, finish
 from plt_spark.features.folding import fold, fold_in_context
-from plt_spark.runtime.jit import inline, kernel
+from plt_spark.runtime.jit import inline, kernel, step
 from plt_spark.settings import TextSettings
 
 # A table entry: kind in bits 0-2, _IN_CONTEXT, then two folded code points of 21 bits each.
@@ -225,50 +226,58 @@ def _split_words(data: Array, table: Array, points: Array, words: Array, joined:
     return size, count
 
 
-@kernel
+@step
 def _word_terms(words: Array, joined: Array, longest: int, terms: Array) -> int:
     count = 0
     for first in range(len(words)):
         pair = first + 1 < len(words) and joined[first + 1]
         state = SEED
         for last in range(first, min(first + max(longest, 1 + pair), len(words))):
-            state = absorb(state, words[last])
-            terms[count] = finish(state) & ~1
+            state = absorb(state, at(words, last))
+            terms[np.uint64(count)] = finish(state) & ~1
             count += 1
     return count
 
 
-@kernel
+@step
 def _character_terms(points: Array, n: int, terms: Array) -> int:
     count = start = 0
     for end in range(1, len(points)):
-        if points[end] == 32:
-            for first in range(start, max(end + 2 - n, start + 1)):
+        if at(points, end) == 32:
+            size = min(n, end + 1 - start)
+            for first in range(start, end + 2 - size):
                 state = SEED
-                for point in points[first : min(first + n, end + 1)]:
-                    state = absorb(state, point)
-                terms[count] = finish(state) | 1
+                for i in range(first, first + size):
+                    state = absorb(state, at(points, i))
+                terms[np.uint64(count)] = finish(state) | 1
                 count += 1
             start = end
     return count
 
 
-@kernel
+@step
 def _tally(terms: Array, slots: Array, hashes: Array, counts: Array) -> int:
-    """Write each distinct term once, in order of appearance, with its count."""
+    """Write each distinct term once, in order of appearance, with its count.
+
+    A term is first written as if it were new, and a free slot leads there. So no branch asks
+    whether it is new, which a CPU cannot predict.
+    """
     size = 4
-    while size < 2 * len(terms):
+    while size < 4 * len(terms):
         size *= 2
-    slots[:size] = -1
+    for i in range(size):
+        slots[i] = len(terms)
     distinct = 0
-    for term in terms:
+    for i in range(len(terms)):
+        term = at(terms, i)
+        hashes[np.uint64(distinct)], counts[np.uint64(distinct)] = term, 0
         slot = (term >> 24) & (size - 1)
-        while slots[slot] >= 0 and hashes[slots[slot]] != term:
+        while at(hashes, min(at(slots, slot), distinct)) != term:
             slot = (slot + 1) & (size - 1)
-        if slots[slot] < 0:
-            slots[slot], hashes[distinct], counts[distinct] = distinct, term, 0
-            distinct += 1
-        counts[slots[slot]] += 1
+        place = min(at(slots, slot), distinct)
+        slots[np.uint64(slot)] = place
+        counts[np.uint64(place)] += np.float32(1)
+        distinct += place == distinct
     return distinct
 
 
@@ -290,7 +299,7 @@ def _count(
     points = np.empty(2 * longest + 2, np.int32)
     words, joined = np.empty(longest, np.int64), np.empty(longest, np.bool_)
     terms = np.empty(longest * (word_ngrams + 4), np.int64)
-    slots = np.empty(4 * len(terms) + 4, np.int32)
+    slots = np.empty(8 * len(terms) + 4, np.int32)
     room = len(data) // (1 if char_ngrams else 6) + word_ngrams * len(data) // 6
     hashes, counts = np.empty(room, np.int64), np.empty(room, np.float32)
     ends = np.zeros(len(indptr), np.int64)

@@ -24,7 +24,6 @@ from plt_spark.core.sparse import (
     Lists,
     each_group,
     offsets,
-    row_of_each,
     run_starts,
 )
 from plt_spark.engine.cells import Cell, cell, joined, release_memory
@@ -88,16 +87,16 @@ def scatter(
     if numbering.typical_weight is not None:
         own["weight"] = numbering.weights(batch)
     for key, records in each_group(task):
-        rows = row[records]
+        rows = row.take(records)
         starts = run_starts(rows)
-        rows = rows[starts[:-1]]
+        rows = rows.take(starts[:-1]).astype(np.int64)
         yield cell(
             "rows",
             key,
             **x.take(used.searchsorted(rows) if few else rows)._asdict(),
-            **{name: values[rows] for name, values in own.items()},
+            **{name: values.take(rows) for name, values in own.items()},
             records=np.diff(starts).astype(np.int32),
-            **{name: values[records] for name, values in columns.items()},
+            **{name: values.take(records) for name, values in columns.items()},
         )
 
 
@@ -140,7 +139,7 @@ def gather(cells: list[Cell], *columns: str, scale: float = 1.0) -> Gathered:
     distinct, repeats = merge_repeats(joined(cells, "hash"), joined(cells, "count"))
     indptr = offsets(joined(cells, "records"))
     records = Lists(indptr, np.arange(indptr[-1])).take(distinct)
-    values = {name: joined(cells, name)[records.items] for name in columns}
+    values = {name: joined(cells, name).take(records.items) for name in columns}
     x = expanded(cells)
     weights = (
         joined(cells, "weight") if "weight" in cells[0].arrays else np.ones(x.rows, np.float32)
@@ -151,4 +150,4 @@ def gather(cells: list[Cell], *columns: str, scale: float = 1.0) -> Gathered:
     release_memory()
     count = np.zeros(x.rows, np.int64)
     count[distinct] = repeats
-    return Gathered(x, count, weights, distinct[row_of_each(records.indptr)], values)
+    return Gathered(x, count, weights, distinct.repeat(np.diff(records.indptr)), values)

@@ -3,10 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from plt_spark.core.tree.embeddings import nearest, reweighted, sum_rows
+from plt_spark.core.tree.embeddings import nearest, reweighted, select, sum_rows
 from plt_spark.core.tree.kmeans import Clusterer, assign_balanced
 from plt_spark.core.tree.shape import Shape, subdivide
 from plt_spark.core.tree.structure import Tree, find_fault
+from plt_spark.runtime.jit import kernel
 from tests.samples import as_csr, as_dense, as_lists, random_rows
 
 
@@ -36,6 +37,18 @@ def test_reweighted_rows_are_the_normalised_products(seed):
     found = reweighted(as_csr(X), factors)
     assert found.values.dtype == np.float32
     np.testing.assert_allclose(as_dense(found, 30), unit(X * factors), atol=1e-6)
+
+
+@kernel
+def selected(values, rank):
+    return select(values, rank)
+
+
+@given(st.lists(st.integers(-4, 9), min_size=1, max_size=60), st.integers(0, 59))
+def test_select_puts_one_value_in_its_sorted_place(listed, rank):
+    values, rank = np.float32(listed), rank % len(listed)
+    assert selected(values, rank) == sorted(listed)[rank] == values[: rank + 1].max()
+    assert values[rank:].min() == values[rank] and sorted(values) == sorted(listed)
 
 
 def test_nearest_is_the_largest_dot_product():

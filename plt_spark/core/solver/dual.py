@@ -34,6 +34,7 @@ from plt_spark.runtime.jit import inline, kernel, step
 
 _FAR, _NOTICEABLE = 5.0, 0.01
 _LONG = 8  # stored values in the average row
+_CACHED = 1 << 18  # weights that a core's own cache mostly holds
 
 
 class Problem(NamedTuple):
@@ -90,6 +91,12 @@ def _prefetch_row(problem: Problem, row: int, a: Array) -> None:
 
 
 @inline
+def _prefetch_weights(x: Csr, row: int, w: Array) -> None:
+    for i in range(at(x.indptr, row), at(x.indptr, row + 1)):
+        prefetch(w, LANES * at(x.indices, i))
+
+
+@inline
 def _logistic_step(dual: Any, p: Any, curvature: Any) -> Any:
     """A step from `dual` towards p that is sure to fall short of the best one.
 
@@ -133,13 +140,17 @@ def ascend(
         gap = mass = zero
         for turn in range(rows):
             row = at(order, turn)
-            prefetch(problem.x.indptr, at(order, min(turn + 6, rows - 1)))
-            _prefetch_row(problem, at(order, min(turn + 2, rows - 1)), a)
+            prefetch(problem.x.indptr, at(order, min(turn + 8, rows - 1)))
+            soon = at(order, min(turn + 4, rows - 1))
+            _prefetch_row(problem, soon, a)
+            prefetch(targets.positive, soon)
             prefetch(lag, LANES * row)
             cost = splat(at(problem.cost, row))
             y = choose(at(targets.positive, row), one, splat(-1.0))
             dual = load(a, LANES * row)
             m = y * _margins(problem.x, row, w) + splat(at(problem.private, row)) * cost * dual
+            if len(w) > _CACHED:  # the next row's arrive while this one's step is worked out
+                _prefetch_weights(problem.x, at(order, min(turn + 1, rows - 1)), w)
             pull = two * (one - m)
             p = maximum(pull, zero) if targets.hinge else one / (one + exp(m))
             error = absolute(p - dual)

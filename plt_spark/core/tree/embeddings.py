@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from plt_spark.core.simd import LANES, at, prefetch
-from plt_spark.core.sparse import Array, Csr, Lists, offsets, row_of_each, transpose
-from plt_spark.runtime.jit import kernel, step
+from plt_spark.core.simd import at, fetch_ahead, prefetch
+from plt_spark.core.sparse import Array, Csr, Lists, offsets, transpose
+from plt_spark.runtime.jit import inline, kernel, step
 
 
 def sum_rows(x: Csr, weights: Array, groups: Lists, width: int, keep: int, unit: bool) -> Csr:
@@ -29,40 +29,38 @@ def _sum_rows(
     seen = np.zeros(width, np.uint8)
     touched = np.empty(width + 1, np.int32)
     sizes = np.empty(width, np.float32)
-    end = 0
+    end, last = 0, len(groups.items) - 1
     for group in range(len(groups.indptr) - 1):
         count = 0
         for place in range(groups.indptr[group], groups.indptr[group + 1]):
-            row, last = groups.items[place], len(groups.items) - 1
-            prefetch(x.indptr, groups.items[min(place + 12, last)])
-            prefetch(weights, groups.items[min(place + 12, last)])
-            later = x.indptr[groups.items[min(place + 6, last)]]
-            for line in (later, later + LANES):
-                prefetch(x.indices, line)
-                prefetch(x.values, line)
-            soon = groups.items[min(place + 2, last)]
-            for i in range(x.indptr[soon], min(x.indptr[soon + 1], x.indptr[soon] + 2 * LANES)):
+            fetch_ahead(x.indptr, x.indices, groups.items, place)
+            fetch_ahead(x.indptr, x.values, groups.items, place)
+            row, soon = at(groups.items, place), at(groups.items, min(place + 2, last))
+            prefetch(weights, soon)
+            for i in range(at(x.indptr, soon), at(x.indptr, soon + 1)):
                 prefetch(total, at(x.indices, i))
-            for i in range(x.indptr[row], x.indptr[row + 1]):
-                j = np.uint32(x.indices[i])
-                touched[count] = j
+            weight = at(weights, row)
+            for i in range(at(x.indptr, row), at(x.indptr, row + 1)):
+                j = np.uint32(at(x.indices, i))
+                touched[np.uint64(count)] = j
                 count += seen[j] == 0
                 seen[j] = 1
-                total[j] += weights[row] * x.values[i]
+                total[j] += weight * at(x.values, i)
         cut, ties = np.float32(0), 0
         if count > keep:
             for i in range(count):
-                sizes[i] = abs(total[touched[i]])
+                sizes[i] = abs(at(total, at(touched, i)))
             cut = select(sizes[:count], count - keep)
             for i in range(count - keep, count):
                 ties += 1 if sizes[i] == cut and cut > 0 else 0
         start, squares = end, 0.0
-        for j in touched[:count]:
+        for i in range(count):
+            j = np.uint32(at(touched, i))
             value = total[j]
             total[j], seen[j] = 0, 0
             if abs(value) > cut or (abs(value) == cut and ties > 0):
                 ties -= abs(value) == cut
-                out.indices[end], out.values[end] = j, value
+                out.indices[np.uint64(end)], out.values[np.uint64(end)] = j, value
                 squares += np.float64(value) ** 2
                 end += 1
         if unit:
@@ -71,35 +69,45 @@ def _sum_rows(
         out.indptr[group + 1] = end
 
 
+@kernel
 def reweighted(x: Csr, factors: Array) -> Csr:
     """The rows at length 1, after each feature is multiplied by its positive factor."""
-    values, row = x.values * factors[x.indices], row_of_each(x.indptr)
-    lengths = np.sqrt(np.bincount(row, np.square(values, dtype=np.float64), x.rows))
-    return x._replace(values=values / lengths.astype(np.float32)[row])
+    values = np.empty(len(x.values), np.float32)
+    for row in range(len(x.indptr) - 1):
+        squares = 0.0
+        for i in range(x.indptr[row], x.indptr[row + 1]):
+            value = values[np.uint64(i)] = at(x.values, i) * at(factors, at(x.indices, i))
+            squares += np.float64(value) ** 2
+        for i in range(x.indptr[row], x.indptr[row + 1]):
+            values[np.uint64(i)] /= np.float32(np.sqrt(squares))
+    return Csr(x.indptr, x.indices, values)
 
 
 @step
 def select(values: Array, rank: int) -> np.float32:
     """Quickselect: reorder so that `values[rank]` is in its sorted place, and return it."""
-    low, high = 0, len(values) - 1
-    while low < high:
-        pivot = values[(low + high) // 2]
-        i, j = low, high
-        while i <= j:
-            while values[i] < pivot:
-                i += 1
-            while values[j] > pivot:
-                j -= 1
-            if i <= j:
-                values[i], values[j] = values[j], values[i]
-                i, j = i + 1, j - 1
-        if rank <= j:
-            high = j
-        elif rank >= i:
-            low = i
-        else:
-            break
+    low, high = 0, len(values)
+    while high - low > 1:
+        a, b, c = at(values, low), at(values, (low + high) // 2), at(values, high - 1)
+        pivot = max(min(a, b), min(max(a, b), c))
+        cut = _partition(values, low, high, pivot, False)
+        if cut == low:  # the pivot is the least, so its equals are done
+            cut = max(_partition(values, low, high, pivot, True), low + 1)
+            if rank < cut:
+                break
+        low, high = (low, cut) if rank < cut else (cut, high)
     return values[rank]
+
+
+@inline
+def _partition(values: Array, low: int, high: int, pivot: float, or_equal: bool) -> int:
+    """Move the values under the pivot to the front, with no branch to mispredict."""
+    for i in range(low, high):
+        value = at(values, i)
+        values[np.uint64(i)] = at(values, low)
+        values[np.uint64(low)] = value
+        low += value <= pivot if or_equal else value < pivot
+    return low
 
 
 def nearest(x: Csr, anchors: Csr, width: int) -> tuple[Array, Array]:

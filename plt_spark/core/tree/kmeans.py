@@ -70,16 +70,17 @@ class Clusterer:
 
 @step
 def _add(x: Csr, row: int, to_left: float, to_right: float, sums: Array) -> None:
-    for i in range(x.indptr[row], x.indptr[row + 1]):
-        j = np.uint32(2 * at(x.indices, i))
-        sums[j] += np.float32(to_left) * at(x.values, i)
-        sums[j + 1] += np.float32(to_right) * at(x.values, i)
+    for i in range(at(x.indptr, row), at(x.indptr, row + 1)):
+        j, value = 2 * np.int64(at(x.indices, i)), at(x.values, i)
+        left, right = at(sums, j), at(sums, j + 1)
+        sums[np.uint64(j)] = left + np.float32(to_left) * value
+        sums[np.uint64(j + 1)] = right + np.float32(to_right) * value
 
 
 @step
 def _dots(x: Csr, row: int, sums: Array) -> tuple[float, float]:
     left = right = np.float32(0)
-    for i in range(x.indptr[row], x.indptr[row + 1]):
+    for i in range(at(x.indptr, row), at(x.indptr, row + 1)):
         j = 2 * np.int64(at(x.indices, i))
         left += at(x.values, i) * at(sums, j)
         right += at(x.values, i) * at(sums, j + 1)
@@ -87,10 +88,10 @@ def _dots(x: Csr, row: int, sums: Array) -> tuple[float, float]:
 
 
 @inline
-def _gain(squares: float, dot: float, member: bool) -> float:
+def _gain(length: float, dot: float, member: bool) -> float:
     """How much longer a cluster's sum is with a unit row than without it."""
     sign = 1.0 - 2 * member
-    return sign * (np.sqrt(max(squares + 2 * sign * dot + 1, 0.0)) - np.sqrt(squares))
+    return sign * (np.sqrt(max(length * length + 2 * sign * dot + 1, 0.0)) - length)
 
 
 @kernel
@@ -118,12 +119,13 @@ def _bisect(x: Csr, rows: Array, left: int, iterations: int, seed: int, sums: Ar
             dots[i, 0], dots[i, 1] = _dots(x, rows[i], sums)
             left_squares += dots[i, 0] * (side[i] == 0)
             right_squares += dots[i, 1] * (side[i] == 1)
+        left_length, right_length = np.sqrt(max(left_squares, 0)), np.sqrt(max(right_squares, 0))
         for i in range(n):
             if not iteration or x.indptr[rows[i]] == x.indptr[rows[i] + 1]:
                 score[i] = dots[i, 1] - dots[i, 0]
             else:
-                to_right = _gain(max(right_squares, 0.0), dots[i, 1], side[i] == 1)
-                score[i] = to_right - _gain(max(left_squares, 0.0), dots[i, 0], side[i] == 0)
+                to_right = _gain(right_length, dots[i, 1], side[i] == 1)
+                score[i] = to_right - _gain(left_length, dots[i, 0], side[i] == 0)
         _choose_sides(score, left, seed, spare, wanted)
         moved = 0
         for i in range(n):
@@ -144,8 +146,8 @@ def _bisect(x: Csr, rows: Array, left: int, iterations: int, seed: int, sums: Ar
         rows[ends[wanted[i]]] = row  # each half keeps its order, and so reads memory in order
         ends[wanted[i]] += 1
         for k in range(x.indptr[row], x.indptr[row + 1]):
-            j = np.uint32(2 * at(x.indices, k))
-            sums[j] = sums[j + 1] = 0
+            j = 2 * np.int64(at(x.indices, k))
+            sums[np.uint64(j)] = sums[np.uint64(j + 1)] = 0
 
 
 @step

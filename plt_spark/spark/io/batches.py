@@ -29,7 +29,7 @@ from plt_spark.spark.io.input import open_frame
 from plt_spark.spark.io.uris import plain
 from plt_spark.spark.session import context_of, spark_job
 
-_TASK_BYTES = 20 << 20  # about a second of work, so that no straggler holds a stage up for long
+_TASK_BYTES = 64 << 20  # few enough tasks to start cheaply, and yet none is a long straggler
 MAX_HELD_BYTES = 512 << 20
 
 Item = TypeVar("Item")
@@ -97,7 +97,7 @@ def open_input(
     source: Source,
     settings: InputSettings,
     need_labels: bool,
-    batch_bytes: int = _TASK_BYTES,
+    batch_bytes: int = 20 << 20,
     slots: int = 1,
 ) -> SparkInput:
     """Open any source. For a DataFrame with lists of strings as labels, this starts no job."""

@@ -33,7 +33,7 @@ from plt_spark.engine.flow import Flow, StageOutput, group, stored
 from plt_spark.features.space import FeatureSpace, inverse_document_frequency
 from plt_spark.features.spec import InputSpec
 from plt_spark.training.job import Job
-from plt_spark.training.routing import Numbering, gather, scatter
+from plt_spark.training.routing import Numbering, gather, scatter, writable
 
 _SMALLEST_TASK = 2_000_000  # stored values
 _COUNTED_ITEMS = 20_000  # enough to tell a common feature from a rare one
@@ -152,7 +152,7 @@ def embed_items(
     rows = gather(cells, "target")
     by_item = group_by(rows.columns["target"], 0)
     items = np.flatnonzero(np.diff(by_item.indptr)).astype(np.int32)
-    groups = Lists(np.unique(by_item.indptr), rows.row[by_item.items])
+    groups = Lists(by_item.indptr[run_starts(by_item.indptr)[:-1]], rows.row.take(by_item.items))
     sums = sum_rows(rows.x, rows.repeats * rows.weights, groups, width, keep, unit=True)
     yield cell("embeddings", part=key, **sums._asdict(), items=items)
     yield cell("sizes", items=items, sizes=np.diff(sums.indptr))
@@ -166,7 +166,8 @@ def reweight(
     factors: Array,  # float32, for each feature
     batch: Cell,
 ) -> Iterator[Cell]:
-    yield batch._replace(arrays=batch.arrays | reweighted(batch.csr(), factors)._asdict())
+    x = reweighted(writable(batch.csr()), np.require(factors, requirements="W"))
+    yield batch._replace(arrays=batch.arrays | x._asdict())
 
 
 def embeddings_for(cells: list[Cell], name: str, count: int) -> Csr:
