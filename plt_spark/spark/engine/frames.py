@@ -51,6 +51,7 @@ from plt_spark.spark.engine.transport import (
 from plt_spark.spark.io.batches import SparkInput, deal
 
 T = TypeVar("T")
+_STORED_BYTES = 64 << 20  # for a task: much more work than starting one, yet no long straggler
 
 
 class Compiled(NamedTuple):
@@ -75,7 +76,7 @@ class Compiler:
             frame, cells = origin.stage.frame(origin.kind), partial(_with_all_memory, cells_in)
             return Compiled(self._map(frame, lambda b: to_batches(finish(cells(b)))), None)
         refs = _refs(Flow(origin))
-        tasks = deal(refs, [ref.size for _, ref in refs], self._slots)
+        tasks = deal(refs, [ref.size for _, ref in refs], self._slots, _STORED_BYTES)
         return self._each(tasks, lambda task: (read_cell(*place) for place in task), finish)
 
     def _read(self, origin: Input, finish: _Finish) -> Compiled:

@@ -29,7 +29,7 @@ from plt_spark.spark.io.input import open_frame
 from plt_spark.spark.io.uris import plain
 from plt_spark.spark.session import context_of, spark_job
 
-_TASK_BYTES = 64 << 20  # few enough tasks to start cheaply, and yet none is a long straggler
+_TASK_BYTES = 20 << 20  # of input. The driver may hold a whole task's predictions
 MAX_HELD_BYTES = 512 << 20
 
 Item = TypeVar("Item")
@@ -97,7 +97,7 @@ def open_input(
     source: Source,
     settings: InputSettings,
     need_labels: bool,
-    batch_bytes: int = 20 << 20,
+    batch_bytes: int = _TASK_BYTES,
     slots: int = 1,
 ) -> SparkInput:
     """Open any source. For a DataFrame with lists of strings as labels, this starts no job."""
@@ -122,9 +122,11 @@ def open_input(
     return SparkInput(schema, frame, partial(_read_pieces, tasks), len(tasks))
 
 
-def deal(items: Sequence[Item], sizes: Sequence[int], slots: int) -> list[list[Item]]:
+def deal(
+    items: Sequence[Item], sizes: Sequence[int], slots: int, most: int = _TASK_BYTES
+) -> list[list[Item]]:
     """The items in order, in tasks of even size, a whole number of them for each slot."""
-    count = slots * max(-(-sum(sizes) // (slots * _TASK_BYTES)), 1)
+    count = slots * max(-(-sum(sizes) // (slots * most)), 1)
     loads = np.add(sizes, 1)
     middles = (np.cumsum(loads) - loads / 2) / loads.sum()
     placed = zip((middles * count).astype(int), items, strict=True)
