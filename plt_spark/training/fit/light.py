@@ -26,6 +26,7 @@ from plt_spark.training.job import Job
 from plt_spark.training.routing import gather
 
 _FEW_WEIGHTS = 256
+_FEWEST_TO_ROUND = 20_000  # rows: a model of fewer is small anyway, and would lose precision
 _FEW_ROWS = 200  # so few may well show nothing
 
 
@@ -71,6 +72,7 @@ def family_rules(job: Job, tree: Tree, sizes: Sizes) -> FamilyRules:
         scale,
         sizes.earlier,
         sizes.rows if sizes.earlier else None,
+        coarse=bool(sizes.all_rows[0] >= _FEWEST_TO_ROUND),
     )
 
 

@@ -71,7 +71,8 @@ def _refit(
         plan = make_plan(tree, sizes, job.settings, engine.slots)
     job.events(Fact("fitted_families", int((plan.task >= 0).sum()) + len(plan.heavy)))
     # Rounding would undo the small steps of many updates, but a trial is updated only once.
-    rules = replace(family_rules(job, tree, sizes), coarse=new.continues_trial)
+    rules = family_rules(job, tree, sizes)
+    rules = replace(rules, coarse=rules.coarse and new.continues_trial)
     with stage("fit"):
         fitted = [carried, *fit_families(job, tree, plan, rules, writer.in_task)]
     with stage("write"):
