@@ -56,6 +56,11 @@ def test_common_weights_take_a_row_group_of_their_own_and_come_back_by_family(tm
     np.testing.assert_array_equal(read.take(read.feature.argsort()), weights)
 
 
+def test_the_weights_of_few_rows_are_not_rounded_to_steps(source):
+    weights = pq.read_table(next((source / "model").glob("run-*/weights")))["weight"]
+    assert len(weights.unique()) > 500
+
+
 def edit_manifest(model, change):
     fields = json.loads((model / "manifest.json").read_text())
     del fields["checksum"]  # as in format 1, so that the check behind it is reached

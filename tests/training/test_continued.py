@@ -19,6 +19,13 @@ SETTINGS = BEST | {"calibration.holdout": 0.1, "ranker.names_as_rows": True}
 SETTINGS |= {"calibration.enabled": False}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def rounded_like_many_rows():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(light, "_FEWEST_TO_ROUND", 1000)
+        yield
+
+
 @pytest.fixture(scope="module")
 def names(tmp_path_factory):
     extra = [("new", "quokka"), *((f"own{i}", f"named{i}x n{i}") for i in range(60))]
@@ -30,7 +37,6 @@ def models(tmp_path_factory, names):
     again = train(tmp_path_factory.mktemp("again"), RECORDS, SETTINGS, label_names=names)[0]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "_CONTINUED_SHARE", 0.2)
-        patch.setattr(light, "_FEWEST_TO_ROUND", 1000)
         continued = train(tmp_path_factory.mktemp("on"), RECORDS, SETTINGS, label_names=names)[0]
     return again, continued
 
@@ -59,9 +65,8 @@ def test_a_continued_trial_counts_every_row_once_and_is_no_update(models):
     assert features[0] == features[1]
     found, expected = (m.ranker.tables.names.in_text for m in (continued, again))
     assert [each.tolist() for each in found] == [each.tolist() for each in expected]
-    steps = (np.abs([weight for _, _, weight in contents(m)[1]]) / 0.1 for m in models)
-    of_few_rows, of_many = (np.mean(np.abs(each % 1 - 0.5) < 0.1) for each in steps)
-    assert of_few_rows < 0.5 and of_many > 0.95  # rounded, as in any new model of many rows
+    steps = np.abs([weight for _, _, weight in contents(models[1])[1]]) / 0.1
+    assert np.mean(np.abs(steps % 1 - 0.5) < 0.1) > 0.95  # rounded, as in any new model
 
 
 def test_a_continued_trial_learns_the_held_out_rows(models):
