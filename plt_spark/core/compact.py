@@ -17,7 +17,7 @@ import numpy as np
 
 from plt_spark.core.simd import at, load_word, store_word
 from plt_spark.core.sparse import Array, Csr, offsets
-from plt_spark.runtime.jit import kernel
+from plt_spark.runtime.jit import inline, kernel
 
 _LEAST = (127 - 14) << 7  # the bfloat16 of 2⁻¹⁴
 _SLACK = 8  # bytes after the last value, as kernels move whole words
@@ -54,12 +54,18 @@ def expand(parts: Sequence[Compact]) -> Csr:
     return Csr(indptr, indices, bits.view(np.float32))
 
 
+@inline
+def upper_half(bits: np.uint32) -> np.int64:
+    """The bfloat16 that is nearest to the float32 with these bits."""
+    return (np.int64(bits) + 0x8000) >> 16
+
+
 @kernel
 def _pack(indptr: Array, indices: Array, bits: Array, packed: Array) -> Array:
     starts, end = np.zeros(len(indptr), np.int64), 0
     for row in range(len(indptr) - 1):
         for i in range(indptr[row], indptr[row + 1]):
-            feature, half = np.int64(at(indices, i)), (np.int64(at(bits, i)) + 0x8000) >> 16
+            feature, half = np.int64(at(indices, i)), upper_half(at(bits, i))
             short = (half & 0x7FFF) - _LEAST
             if short >> 11 | feature >> 26:
                 store_word(packed, end, 3 | half << 2 | feature << 18)

@@ -116,8 +116,8 @@ class StageOutput(Protocol):
     def cells(self, kind: str) -> Iterator[Cell]:
         """Bring the cells of one kind to the driver, in any order."""
 
-    def drop(self) -> None:
-        """Free the output. Only once every stage that reads it is kept."""
+    def drop(self, *kinds: str) -> None:
+        """Free the cells of these kinds, or all. Only once every stage that reads them is kept."""
 
 
 class Engine(Protocol):

@@ -45,8 +45,8 @@ class InMemory:
     def cells(self, kind: str) -> Iterator[Cell]:
         return (item for item in self._cells if item.kind == kind)
 
-    def drop(self) -> None:
-        self._cells = []
+    def drop(self, *kinds: str) -> None:
+        self._cells = [item for item in self._cells if kinds and item.kind not in kinds]
 
 
 class LocalEngine:

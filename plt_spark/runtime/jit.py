@@ -92,7 +92,7 @@ class KernelCache(NullCache):
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
-        if not cres.library.has_dynamic_globals:  # which are addresses in this process
+        if not cres.library.has_dynamic_globals:  # memory addresses, valid nowhere else
             kernel_cache.write(self._file_name(sig, cres.codegen), serialize.dumps(cres._reduce()))
 
     def _file_name(self, sig: Any, codegen: Any) -> str:

@@ -82,7 +82,7 @@ def test_an_interrupted_sharded_run_resumes_unless_data_or_settings_changed(
 ):
     """The driver decides after each round whether to go on, by results that it soon removes."""
     monkeypatch.setattr(plan._Memory, "streaming", lambda *_: float("inf"))
-    monkeypatch.setattr(plan, "most_rounds", lambda shards: 3)
+    monkeypatch.setattr(plan, "most_rounds", lambda shards: 4)
     monkeypatch.setattr(admm, "is_settled", lambda sums: False)
     lines, events, tight = topical_lines(2500, 600), [], TIGHT | {"solver.rounds": None}
     data, target = write_parts(tmp_path / "data", lines, 2), tmp_path / "m"
@@ -108,12 +108,15 @@ def test_an_interrupted_sharded_run_resumes_unless_data_or_settings_changed(
         plt_spark.train(data, target, tight | {"seed": 1}, resume=True)
     with pytest.raises(plt_spark.SettingsError, match="the data has changed"):
         plt_spark.train(write_parts(tmp_path / "less", lines[1:]), target, tight, resume=True)
+    monkeypatch.setattr(admm, "is_settled", lambda sums: True)
     stop_at(lambda event: event == Started("write"), resume=True)
     assert {"embed", "kmeans-0-1", "fit", "round-2"} <= reused()
     assert "round-3" not in reused()
     with start_training(TrainRequest(data, settings, target, resume=True), [events.append]) as run:
         run.run(run.read())
     assert "fit-heavy" in reused()
+    monkeypatch.setattr(plan, "most_rounds", lambda shards: 3)
+    monkeypatch.setattr(admm, "is_settled", lambda sums: False)
     assert contents(target) == contents(locally(tmp_path, lines, tight))
     assert not (target / "scratch").exists()
 

@@ -1,5 +1,6 @@
 import random
 import re
+import shutil
 import subprocess
 import sys
 from collections import Counter
@@ -9,10 +10,11 @@ import pytest
 
 import plt_spark
 from plt_spark.core.ranker.features import COLUMN
+from plt_spark.core.sparse import row_of_each
 from plt_spark.data.arrays import lists_of, string_array
 from plt_spark.data.rows import Rows
 from plt_spark.engine.events import Notice
-from plt_spark.evaluation.held_out import side_hashes
+from plt_spark.evaluation.held_out import ranker_portions, side_hashes
 from plt_spark.model.model import stored_in
 from plt_spark.model.ranker.name_terms import match_terms, name_forms, titles_of
 from plt_spark.settings import resolve_settings
@@ -93,6 +95,30 @@ def test_partitions_order_and_threads_do_not_change_the_model(tmp_path, trained,
     assert ranker_contents(again) == ranker_contents(trained[0])
 
 
+def test_the_input_is_read_once_and_its_repeats_and_first_column_count(tmp_path, names):
+    """The title is the first column's, and does not run on into the second."""
+    records = [
+        {"title": "about " + NAMES[i % 7], "body": record["text"], "labels": record["labels"]}
+        for i, record in enumerate(RECORDS[:300])
+    ]
+    records += records[:40] * 2
+    data, settings = write_rows(tmp_path / "data", records), resolve_settings(BEST)
+    request = TrainRequest(data, settings, tmp_path / "model", engine="local", label_names=names)
+    with start_training(request) as training:
+        reading = training.read()
+        shutil.rmtree(data)
+        training.run(reading)
+    tables = stored_in(plt_spark.load(tmp_path / "model")).ranker.tables
+    table, name = tables.names, row_of_each(tables.names.terms.indptr)
+    of_rowless = table.terms.items[tables.label_rows[table.label[name]] == 0]
+    plain = np.setdiff1d(np.arange(len(table.keys)), of_rowless)
+    for counts, columns in ((table.in_title, ["title"]), (table.in_text, ["title", "body"])):
+        texts = string_array(" ".join(record[column] for column in columns) for record in records)
+        rows = Counter(match_terms(texts).indices.tolist())
+        assert counts.rows[plain].tolist() == [rows[key] for key in table.keys[plain].tolist()]
+        assert counts.rows[plain].sum() > 300
+
+
 def test_no_table_of_a_trial_knows_its_held_out_rows(tmp_path, names, monkeypatch):
     """Each row has a word and a label of its own, which only a leak could connect."""
     records = [
@@ -104,8 +130,8 @@ def test_no_table_of_a_trial_knows_its_held_out_rows(tmp_path, names, monkeypatc
     own_names.write_text("".join(f"{label}\t{label}\n" for label in used))
     trials, gather = [], ranker_trials.gather_tables
 
-    def watched(job, model, data, left_out, *rest):
-        trials.append((model, left_out, tables := gather(job, model, data, left_out, *rest)))
+    def watched(job, *rest):
+        trials.append((job.dataset, tables := gather(job, *rest)))
         return tables
 
     monkeypatch.setattr(ranker_trials, "gather_tables", watched)
@@ -114,11 +140,12 @@ def test_no_table_of_a_trial_knows_its_held_out_rows(tmp_path, names, monkeypatc
     labels = string_array(label for record in records for label in record["labels"])
     rows = Rows(text=string_array(r["text"] for r in records), labels=lists_of(lengths, labels))
     assert len(trials) == 3
-    for model, portion, tables in trials[:2]:
+    portions = ranker_portions(0.2, 2, resolve_settings())
+    for (dataset, tables), portion in zip(trials, portions, strict=False):
         kept = ~portion.holds(side_hashes(rows))
-        assert 150 < (~kept).sum() < 330 and model.labels.counts.min() > 0
-        assert ((model.labels.positions(f"own{i}" for i in range(1200)) >= 0) == kept).all()
-        assert tables.neighbour_labels.rows == model.manifest.rows == kept.sum()
+        assert 150 < (~kept).sum() < 330 and dataset.labels.counts.min() > 0
+        assert (np.isin([f"own{i}" for i in range(1200)], dataset.label_strings) == kept).all()
+        assert tables.neighbour_labels.rows == dataset.rows == kept.sum()
         words = match_terms(rows.text.take(np.flatnonzero(kept))).indices
         assert tables.names.in_text.rows.sum() == np.isin(words, tables.names.keys).sum()
 

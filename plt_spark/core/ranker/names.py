@@ -126,21 +126,24 @@ class NameTable:
         return known._replace(values=1 + np.log(known.values))
 
     def count(self, texts: Csr, labels: Lists) -> TermCounts:
-        """What these texts, which have these labels, add to the counts."""
-        rows = np.bincount(texts.indices, minlength=len(self.keys))
-        return TermCounts(rows, _count(texts, labels, self._first, self.terms, len(self.keys)))
+        """What texts of these hashed terms, which have these labels, add to the counts."""
+        found = Lists(texts.indptr, self._positions.find(texts.indices))
+        return TermCounts(*_count(found, labels, self._first, self.terms, len(self.keys)))
 
 
 @kernel
-def _count(texts: Csr, labels: Lists, first: Array, terms: Lists, width: int) -> Array:
-    together, last_row = np.zeros(len(terms.items), np.int64), np.full(width, -1, np.int64)
+def _count(texts: Lists, labels: Lists, first: Array, terms: Lists, width: int) -> tuple:
+    """A term that no name has is -1, and is tallied in a spare last place."""
+    rows, last_row = np.zeros(width + 1, np.int64), np.full(width + 1, -1, np.int32)
+    together = np.zeros(len(terms.items), np.int64)
     for row in range(len(texts.indptr) - 1):
-        for term in texts.indices[texts.indptr[row] : texts.indptr[row + 1]]:
+        for term in texts.items[texts.indptr[row] : texts.indptr[row + 1]]:
             last_row[term] = row
+            rows[term] += 1
         for label in labels.items[labels.indptr[row] : labels.indptr[row + 1]]:
             for k in range(terms.indptr[first[label]], terms.indptr[first[label + 1]]):
                 together[k] += last_row[terms.items[k]] == row
-    return together
+    return rows[:width], together
 
 
 @kernel

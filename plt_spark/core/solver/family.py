@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plt_spark.core.compact import upper_half
 from plt_spark.core.hashing import derive_seed
 from plt_spark.core.simd import (
     LANES,
@@ -301,7 +302,7 @@ def coarsen(values: Array, prune: float) -> None:
 def _round_to_bfloat16(values: Array) -> None:
     bits = values.view(np.uint32)
     for i in range(len(bits)):
-        bits[i] = (bits[i] + 0x8000) & 0xFFFF0000
+        bits[i] = upper_half(bits[i]) << 16
 
 
 @kernel
@@ -309,7 +310,7 @@ def to_bfloat16(bits: Array) -> Array:
     """The bits of float32 values, rounded to their upper half."""
     halves = np.empty(len(bits), np.uint16)
     for i in range(len(bits)):
-        halves[i] = (at(bits, i) + 0x8000) >> 16
+        halves[i] = upper_half(at(bits, i))
     return halves
 
 

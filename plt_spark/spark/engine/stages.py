@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import threading
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,9 +43,17 @@ class OnDisk:
     def cells(self, kind: str) -> Iterator[Cell]:
         return (read_cell(self.folder, ref) for ref in self.of_kind(kind))
 
-    def drop(self) -> None:
+    def drop(self, *kinds: str) -> None:
         """Removing gigabytes takes seconds, in which the next stage can run."""
-        threading.Thread(target=shutil.rmtree, args=(self.folder, True), daemon=True).start()
+        threading.Thread(target=self._remove, args=kinds, daemon=True).start()
+
+    def _remove(self, *kinds: str) -> None:
+        if needed := {ref.file for ref in self.refs if kinds and ref.kind not in kinds}:
+            for name in {ref.file for ref in self.refs} - needed:
+                with suppress(OSError):
+                    (self.folder / name).unlink()
+        else:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,5 +84,6 @@ class InParquet:
             for _, payload in fetch_bytes(self.frame(kind), "payload", streamed=streamed):
                 yield from_payload(payload)
 
-    def drop(self) -> None:
-        self.scratch.remove(self.name)
+    def drop(self, *kinds: str) -> None:
+        for name in [f"{self.name}/kind={kind}" for kind in kinds] or [self.name]:
+            self.scratch.remove(name)

@@ -60,6 +60,7 @@ def fit_heavy(job: Job, task: Sharded, shards: StageOutput, write: Step) -> Stag
         results += [stored(kept[-1], "touched")] if rules.earlier else []
     if keys.solvers.count:
         results += _in_rounds(job, task, shards, kept)
+    shards.drop("piece", "shard", "squares")
     weights = stream(results, len(task.heavy), task.join_family)
     fitted = engine.keep(weights.map(write), "fit-heavy")
     for stage in kept:
@@ -88,7 +89,8 @@ def _in_rounds(job: Job, task: Sharded, shards: StageOutput, kept: list[StageOut
     turn, solved = 1, solve(1, *([stored(buckets, "start")] if old else []))
     every = job.settings.solver.rounds or old  # beside old weights, any step would look small
     while turn < task.rounds:
-        if not (every or engine.finished_earlier(f"merge-{turn + 1}")) and _settled(solved, keys):
+        may_stop = not (every or engine.finished_earlier(f"merge-{turn + 1}"))
+        if may_stop and (engine.finished_earlier("fit-heavy") or _settled(solved, keys)):
             break
         turn += 1
         before, merged = solved, engine.keep(merge(solved, task.merge_proposals), f"merge-{turn}")

@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from plt_spark.core.hashing import derive_seed
 from plt_spark.core.ranker.dense import to_bytes
@@ -21,8 +20,8 @@ from plt_spark.data.source import RowBatches
 from plt_spark.engine.cells import Cell, cell, joined
 from plt_spark.engine.flow import Engine, Flow, Input
 from plt_spark.model.ranker.pretrained import embed, sample_of
-from plt_spark.model.stored import StoredModel
 from plt_spark.settings import Settings
+from plt_spark.training.job import Job
 
 _NAMES_PER_BATCH = 2048  # a vector's last digits depend on its batch, so that is fixed
 
@@ -32,13 +31,13 @@ class EncodedNames(NamedTuple):
     place: dict[str, int]  # of each label's vector
     vectors: Array  # int8
 
-    def of(self, model: StoredModel) -> NameVectors | None:
-        """Those of a model's labels. None if none of them has a name."""
-        labels = model.labels.table.values.cast(pa.large_string()).to_pylist()
+    def of(self, job: Job) -> NameVectors | None:
+        """Those of a job's labels. None if none of them has a name."""
+        labels = job.dataset.label_strings
         places = np.array([self.place.get(label, -1) for label in labels])
         if not len(named := np.flatnonzero(places >= 0)):
             return None
-        own, seed = self.vectors[places[named]], derive_seed(model.settings.seed, 10)
+        own, seed = self.vectors[places[named]], derive_seed(job.settings.seed, 10)
         clustered = LabelVectors.clustered(len(labels), named, own, seed)
         return NameVectors(self.encoder, sample_of(self.encoder), clustered)
 

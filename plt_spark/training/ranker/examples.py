@@ -16,13 +16,12 @@ from plt_spark.core.hashing import hash_rows, uniform
 from plt_spark.core.metrics.measures import judge, rank_of_each
 from plt_spark.core.ranker.features import COLUMN
 from plt_spark.core.sparse import Array, Csr, Lists, offsets, row_of_each, run_starts
-from plt_spark.data.keys import label_keys, row_hashes
-from plt_spark.data.rows import Rows
 from plt_spark.engine.cells import Cell, cell, joined
-from plt_spark.evaluation.held_out import Portion, fates_of, side_hashes
+from plt_spark.evaluation.held_out import Portion
 from plt_spark.model.ranker.stage import ROWS_AT_ONCE
 from plt_spark.model.stored import StoredModel
-from plt_spark.training.read.pack import identities
+from plt_spark.training.read.batches import label_keys_in, rows_in, some_rows
+from plt_spark.training.routing import Numbering
 
 JUDGED_SHARE = 0.15  # of the held-out rows: the trees do not learn from them
 _LEAST_KEPT = 0.06  # the share of the plainest wrong candidates
@@ -54,11 +53,10 @@ class RowKeys(NamedTuple):
     identity: Array  # and of its spelling and its weight
 
     @staticmethod
-    def of(rows: Rows, side: Array, model: StoredModel) -> RowKeys:
-        labels = label_keys(rows := model.labels.current(rows))
-        each = Csr(np.arange(len(rows) + 1), side, np.ones(len(rows), np.float32))
-        identity = identities(rows, model.encoder.space.spec, row_hashes(rows, labels))
-        return RowKeys(side, hash_rows(each, labels), identity)
+    def of(batch: Cell) -> RowKeys:
+        side = batch.arrays["side"]
+        each = Csr(np.arange(len(side) + 1), side, np.ones(len(side), np.float32))
+        return RowKeys(side, hash_rows(each, label_keys_in(batch)), batch.arrays["identity"])
 
     @staticmethod
     def in_cells(cells: list[Cell]) -> RowKeys:
@@ -68,7 +66,7 @@ class RowKeys(NamedTuple):
         """One position for each example, in an order of their own, and its copies' total weight."""
         order = np.lexsort(self[::-1])
         starts = run_starts(self.example[order])[:-1]
-        return order[starts], np.add.reduceat(weights[order].astype(np.float64), starts)
+        return order[starts], np.add.reduceat(weights[order], starts)
 
 
 def ndcgs_at_5(row: Array, hit: Array, true: Array) -> Array:
@@ -78,8 +76,9 @@ def ndcgs_at_5(row: Array, hit: Array, true: Array) -> Array:
     return np.bincount(row[found], gains[rank[found]], len(ideal)) / ideal
 
 
-def weights_of(rows: Rows) -> Array:
-    return np.ones(len(rows), np.float32) if rows.weights is None else rows.weights
+def weights_of(batch: Cell) -> Array:
+    """The total weight of each row's repeats."""
+    return batch.arrays["count"].astype(np.float64) * batch.arrays.get("weight", 1)
 
 
 def tempered(weights: Array, sides: Array) -> Array:
@@ -120,12 +119,13 @@ class DescribePairs:
     """
 
     open_model: Callable[[], StoredModel]
+    numbering: Numbering  # the model's
     portion: Portion
     seed: int
 
-    def __call__(self, rows: Rows) -> Iterator[Cell]:
-        model, sides = self.open_model(), side_hashes(rows)
-        held = fates_of(rows, sides, model.settings).kept & self.portion.holds(sides)
+    def __call__(self, batch: Cell) -> Iterator[Cell]:
+        model, sides = self.open_model(), batch.arrays["side"]
+        held = self.portion.holds(sides)
         parts = Portion(0.0, JUDGED_SHARE, self.seed).holds(sides).astype(int)
         if target := self.portion.target:
             parts += 2 * target.has(sides)
@@ -133,12 +133,13 @@ class DescribePairs:
             chosen = np.flatnonzero(held & (parts == part))
             for start in range(0, len(chosen), ROWS_AT_ONCE):
                 some = chosen[start : start + ROWS_AT_ONCE]
-                yield self._describe(model, rows.take(some), sides[some], part)
+                yield self._describe(model, some_rows(batch, some), part)
 
-    def _describe(self, model: StoredModel, rows: Rows, sides: Array, part: int) -> Cell:
+    def _describe(self, model: StoredModel, batch: Cell, part: int) -> Cell:
         assert model.ranker is not None
-        truth, keys = model.labels.truth(rows), RowKeys.of(rows, sides, model)
-        pairs, features = model.ranker.describe(rows, model.encoder.encode(rows))
+        x, truth = self.numbering.features(batch), self.numbering.labels(batch)
+        pairs, features = model.ranker.describe(rows_in(batch, x), x)
+        keys = RowKeys.of(batch)
         row = row_of_each(pairs.indptr)
         hit = judge(row, pairs.items, features[:, 0], truth).hit.astype(bool)
         rival = features[:, _RIVALS].max(axis=1)
@@ -150,9 +151,9 @@ class DescribePairs:
             part=part,
             **keys._asdict(),
             true=np.diff(truth.indptr),
-            pairs=np.bincount(row[kept], minlength=len(rows)),
+            pairs=np.bincount(row[kept], minlength=x.rows),
             features=features[kept],
             hit=hit[kept],
             weight=(1 / share[kept]).astype(np.float32),
-            row_weight=weights_of(rows),
+            row_weight=weights_of(batch),
         )

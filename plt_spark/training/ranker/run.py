@@ -20,12 +20,12 @@ from plt_spark.training.job import Inputs, Job
 from plt_spark.training.ranker.boost import Evidence, fit_scorer
 from plt_spark.training.ranker.continued import continue_trial
 from plt_spark.training.ranker.encoded_names import encode_names
-from plt_spark.training.ranker.tables import sum_by_label
-from plt_spark.training.ranker.trials import Trained, TrainTree, Trials, held_out_portions
+from plt_spark.training.ranker.names import count_names
+from plt_spark.training.ranker.trials import TrainTree, Trials, held_out_portions
 from plt_spark.training.ranker.vectors import VectorLearner
-from plt_spark.training.ranker.write import with_name_vectors, write_ranker
+from plt_spark.training.ranker.write import write_ranker
 from plt_spark.training.read.subset import job_of, ranker_names, subset
-from plt_spark.training.read.target import WithTarget, with_target
+from plt_spark.training.read.target import WithTarget
 
 _CONTINUED_SHARE = 0.05  # a trial that lacks no more of the rows is updated, and not trained again
 
@@ -43,21 +43,21 @@ def train_ranked(
     portions = held_out_portions(job, data)
     continued = len(portions) == 1 and 1 - portions[0].start <= _CONTINUED_SHARE
     continued &= not (targeted or inputs.old)
-    trials = Trials(job, data, folders, train_tree, from_tree, encoded, continued)
+    with events.stage("count names"):
+        names = count_names(job, portions)
+    trials = Trials(job, data, folders, train_tree, from_tree, names, encoded, continued)
     with ThreadPoolExecutor(1) as pool:
         boosting = pool.submit(fit_scorer, trials.examples(portions), job.settings.seed)
         if job.engine.slots == 1:
             boosting.result()
         if trials.kept:
             with events.stage("add held-out rows"):
-                given = folders, *trials.kept, bool(trials.names_as_rows)
-                manifest, tables = continue_trial(job, data, inputs.taxonomy, *given)
+                manifest, tables = continue_trial(trials, inputs.taxonomy)
         else:
             manifest, tables = _train_on_all_rows(trials, partial(train_tree, old=inputs.old))
         with events.stage("boost"):
             scorer, evidence = boosting.result()
     _report(evidence, targeted, events)
-    tables = with_name_vectors(tables, encoded, folders, manifest)
     tables = tables if evidence.reorders else replace(tables, vectors=None)
     facts = {"probabilities": evidence.probabilities, "names_as_rows": trials.names_as_rows}
     summary = evidence._asdict() | facts | {"from_tree": from_tree}
@@ -65,17 +65,17 @@ def train_ranked(
 
 
 def _train_on_all_rows(trials: Trials, train_tree: TrainTree) -> tuple[Manifest, Tables]:
-    job, folders, none = trials.job, trials.folders, with_target(NO_ROWS, trials.data)
+    job = trials.job
     if job.dataset.text and job.dataset.names is not None:  # which of the names are rows may differ
-        rows = subset(job, none)
-        job.dataset.drop_batches()
+        rows = subset(job, NO_ROWS)
+        for stage in job.dataset.stages[1:]:
+            stage.drop()
         job = job_of(job, rows, ranker_names(job, rows.used, trials.names_as_rows is not False))
-    with job.events.stage("sum labels"):
-        sums = sum_by_label(job)
-    trained = Trained(job, folders, none, train_tree(job, folders))
     learner, trials.learned = VectorLearner(trials.learned) if trials.learned else None, None
     with job.events.stage("ranker tables"):
-        return trained.manifest, trained.tables(trials.data, sums, learner)
+        tables = trials.tables(job, learner)
+    del learner
+    return train_tree(job, trials.folders), tables
 
 
 def _report(evidence: Evidence, targeted: bool, events: Events) -> None:

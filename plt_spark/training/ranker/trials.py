@@ -24,7 +24,7 @@ from plt_spark.core.sparse import row_of_each
 from plt_spark.data.source import Source
 from plt_spark.engine.cells import Cell, cell
 from plt_spark.engine.events import Events, Notice
-from plt_spark.engine.flow import check_reading, stored
+from plt_spark.engine.flow import stored
 from plt_spark.evaluation.held_out import NO_ROWS, Portion, ranker_portions
 from plt_spark.model.ranker.name_terms import MOST_SHARERS
 from plt_spark.model.store.manifest import Manifest
@@ -33,11 +33,12 @@ from plt_spark.training.folders import SCRATCH, RunFolders
 from plt_spark.training.job import Job, OldTree
 from plt_spark.training.ranker.encoded_names import EncodedNames
 from plt_spark.training.ranker.examples import DescribePairs, ndcgs_at_5
-from plt_spark.training.ranker.tables import LabelProfiles, gather_tables, sum_by_label
+from plt_spark.training.ranker.names import NameCounts
+from plt_spark.training.ranker.tables import gather_tables
 from plt_spark.training.ranker.vectors import Learned, VectorLearner
-from plt_spark.training.ranker.write import weightless, with_name_vectors, write_ranker
+from plt_spark.training.ranker.write import write_ranker
 from plt_spark.training.read.subset import job_of, ranker_names, subset
-from plt_spark.training.read.target import WithTarget, open_rows, with_target
+from plt_spark.training.read.target import WithTarget, with_target
 from plt_spark.training.routing import Numbering
 
 _FEWEST_ROWS = 20  # of which any are held out
@@ -62,10 +63,6 @@ class Trained(NamedTuple):
     left_out: Portion
     manifest: Manifest
 
-    def tables(self, data: Source, sums: LabelProfiles, learner: VectorLearner | None) -> Tables:
-        with weightless(self.folders, self.manifest) as model:
-            return gather_tables(self.job, model, data, self.left_out, sums, learner)
-
 
 @dataclass(eq=False)
 class Trials:
@@ -76,6 +73,7 @@ class Trials:
     folders: RunFolders
     train_tree: TrainTree
     from_tree: int
+    names: NameCounts | None
     encoded: EncodedNames | None
     continued: bool  # whether the only trial goes on to be the final model
     names_as_rows: bool | None = None
@@ -90,7 +88,7 @@ class Trials:
         for number, portion in enumerate(portions, 1):
             with job.events.stage(f"trial {number}"):
                 trained = self._try_names(portion) if named and self.names_as_rows is None else None
-                pairs += self._describe(f"trial-{number}", portion, trained)
+                pairs += self._describe(number, portion, trained)
         return pairs
 
     def _begin(
@@ -135,23 +133,28 @@ class Trials:
         total, rows = sum((c.arrays["sums"] for c in stage.cells("ndcg")), np.zeros(2, np.int64))
         return float(total / _UNIT / max(rows, 1))
 
-    def _describe(self, name: str, portion: Portion, trained: Trained | None) -> list[Cell]:
+    def tables(self, job: Job, learner: VectorLearner | None, left_out: int = -1) -> Tables:
+        """Those of a job whose rows lack the portion of this number."""
+        names = self.names.table(job.dataset, job.dataset.rows, left_out) if self.names else None
+        tables = gather_tables(job, self.data, names, learner)
+        return replace(tables, name_vectors=self.encoded.of(job) if self.encoded else None)
+
+    def _describe(self, number: int, portion: Portion, trained: Trained | None) -> list[Cell]:
         """The features of the held-out rows' candidates, by a tree that may be `trained`."""
         self.learned = None  # earlier vectors have seen this trial's held-out rows
-        begun = self._begin(name, portion, bool(self.names_as_rows), _nameable(self.job, portion))
+        nameable = _nameable(self.job, portion)
+        begun = self._begin(f"trial-{number}", portion, bool(self.names_as_rows), nameable)
         if begun is None:
             return []
         job, folders = begun
-        sums = sum_by_label(job)
+        wanted = job.settings.ranker.vectors and self.job.dataset.rows >= _FEWEST_FOR_VECTORS
+        learner = VectorLearner() if wanted else None
+        tables = self.tables(job, learner, number)
         if trained is None:
             heard = replace(job, events=self.job.events) if self.continued else job
             trained = Trained(job, folders, portion, self.train_tree(heard, folders))
         job.dataset.drop_batches()
-        wanted = job.settings.ranker.vectors and self.job.dataset.rows >= _FEWEST_FOR_VECTORS
-        learner = VectorLearner() if wanted else None
-        tables = trained.tables(self.data, sums, learner)
         job, folders, _, manifest = trained
-        tables = with_name_vectors(tables, self.encoded, folders, manifest)
         manifest = write_ranker(folders, manifest, tables, START, {"from_tree": self.from_tree})
         if self.continued:
             self.kept = trained, tables
@@ -160,10 +163,10 @@ class Trials:
         del tables, learner
         with folders.model.local_copy(manifest) as path:
             shared = job.engine.share(read_model(path, manifest))
-            task = DescribePairs(shared, portion, derive_seed(job.settings.seed, 6))
-            flow = open_rows(job.engine, self.data, job.settings).flow(task)
+            seed = derive_seed(job.settings.seed, 6)
+            task = DescribePairs(shared, job.dataset.numbering, portion, seed)
+            flow = stored(self.job.dataset.stages[0], "batch").map(task)
             stage = job.engine.keep(flow, "pairs", reusable=False)
-        check_reading(stage)
         pairs = list(stage.cells("pairs"))
         stage.drop()
         return pairs
@@ -215,7 +218,7 @@ def _nameable(job: Job, portion: Portion) -> set[str]:
     true of some held-out row, and the ranker would learn that.
     """
     dataset, first = job.dataset, job.dataset.names.first if job.dataset.names else {}
-    labels, sharers = list(map(str, dataset.labels.values.to_pylist())), Counter(first.values())
+    labels, sharers = dataset.label_strings, Counter(first.values())
     named = np.array([0 < sharers[first.get(label, "")] <= MOST_SHARERS for label in labels])
     rows = dataset.labels.counts
     rowless = named & (rows == 0)

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from plt_spark.core.hashing import KeyIndex, derive_seed
 from plt_spark.core.ranker.dense import sum_rows, to_bytes
@@ -18,11 +16,10 @@ from plt_spark.core.ranker.products import added, empty, largest, ones, where
 from plt_spark.core.ranker.vectors import Terms, Vectors, known
 from plt_spark.core.sparse import Array, Csr, Lists, offsets, run_starts, stack
 from plt_spark.data.arrays import string_array
-from plt_spark.data.rows import Rows
 from plt_spark.data.source import Source
 from plt_spark.engine.cells import Cell, cell, joined
-from plt_spark.engine.flow import StageOutput
-from plt_spark.evaluation.held_out import NO_ROWS, Portion
+from plt_spark.engine.flow import stored
+from plt_spark.evaluation.held_out import Portion
 from plt_spark.model.ranker.name_terms import match_terms
 from plt_spark.model.ranker.stage import (
     MOST_VECTOR_FEATURES,
@@ -30,12 +27,13 @@ from plt_spark.model.ranker.stage import (
     encode_titles,
     vector_terms,
 )
-from plt_spark.model.stored import StoredModel
 from plt_spark.runtime.cores import available_cores
+from plt_spark.settings import TextSettings
 from plt_spark.training.job import Job
 from plt_spark.training.ranker.examples import RowKeys, tempered, weights_of
+from plt_spark.training.read.batches import rows_in, some_rows
 from plt_spark.training.read.target import WithTarget, with_target
-from plt_spark.training.routing import writable
+from plt_spark.training.routing import Numbering, writable
 
 MOST_ROWS, _MOST_VALUES = 300_000, 16_000_000  # in the sample
 _TITLE_VALUES, _LABELS_PER_ROW, _NAMES_PER_LABEL = 60, 100, 8
@@ -54,39 +52,40 @@ class Learned(NamedTuple):
     table: Table
 
 
-@dataclass(frozen=True)
-class SampleRows:
-    """Which training rows the vectors learn from. It follows their features, so copies agree."""
+def sample_for_vectors(job: Job, data: Source) -> list[Cell]:
+    """The rows that vectors learn from. The choice follows their features, so copies agree.
 
-    portion: Portion
-    left_out: Portion = NO_ROWS
+    A target's rows are preferred, up to a tenth of the sample. It needs the job's batches.
+    """
+    dataset = job.dataset
+    values = min(dataset.feature_rows.sum() / dataset.rows, MOST_VECTOR_FEATURES)
+    rows = min(MOST_ROWS, _MOST_VALUES / (1 + values + _TITLE_VALUES * dataset.text))
+    usual = Portion(0.0, rows / dataset.rows, derive_seed(job.settings.seed, 8))
+    own = rows / 10 / len(data.sides) if isinstance(data, WithTarget) else 0.0
+    portion = with_target(usual, data, Portion(0.0, max(own, usual.stop)))
+    task = partial(_sample, portion, dataset.numbering, job.settings.text)
+    stage = job.engine.keep(stored(dataset.stages[0], "batch").map(task), "sample", reusable=False)
+    cells = list(stage.cells("vector sample"))
+    stage.drop()
+    return cells
 
-    @staticmethod
-    def of(job: Job, data: Source) -> SampleRows:
-        """A target's rows are preferred, up to a tenth of the sample."""
-        dataset = job.dataset
-        values = min(dataset.feature_rows.sum() / dataset.rows, MOST_VECTOR_FEATURES)
-        rows = min(MOST_ROWS, _MOST_VALUES / (1 + values + _TITLE_VALUES * dataset.text))
-        usual = Portion(0.0, rows / dataset.rows, derive_seed(job.settings.seed, 8))
-        own = rows / 10 / len(data.sides) if isinstance(data, WithTarget) else 0.0
-        return SampleRows(with_target(usual, data, Portion(0.0, max(own, usual.stop))))
 
-    def __call__(self, model: StoredModel, rows: Rows, sides: Array) -> Iterator[Cell]:
-        chosen = self.portion.holds(sides) & ~self.left_out.holds(sides) & rows.labelled
-        if not chosen.any():
-            return
-        rows, space = rows.where(chosen), model.encoder.space
-        title, titles = encode_titles(space, model.settings.text, rows)
-        spelled = empty(len(rows)) if titles is None else match_terms(titles, model.settings.text)
-        terms = vector_terms(space, model.encoder.encode(rows), title, spelled)
-        keys = RowKeys.of(rows, sides[chosen], model)._asdict()
-        truth = largest(ones(model.labels.truth(rows)), _LABELS_PER_ROW)
-        own = {
-            f"{name}{part}": array
-            for part, matrix in enumerate((*terms, truth))
-            for name, array in matrix._asdict().items()
-        }
-        yield cell("vector sample", weight=weights_of(rows), **keys, **own)
+def _sample(
+    portion: Portion, numbering: Numbering, text: TextSettings, batch: Cell
+) -> Iterator[Cell]:
+    labelled = np.diff(batch.arrays["label_indptr"]) > 0
+    if not len(chosen := np.flatnonzero(portion.holds(batch.arrays["side"]) & labelled)):
+        return
+    x = numbering.features(batch := some_rows(batch, chosen))
+    title, titles = encode_titles(numbering.space, text, rows_in(batch, x))
+    spelled = empty(x.rows) if titles is None else match_terms(titles, text)
+    truth = largest(ones(numbering.labels(batch)), _LABELS_PER_ROW)
+    own = {
+        f"{name}{part}": array
+        for part, matrix in enumerate((*vector_terms(numbering.space, x, title, spelled), truth))
+        for name, array in matrix._asdict().items()
+    }
+    yield cell("vector sample", weight=weights_of(batch), **RowKeys.of(batch)._asdict(), **own)
 
 
 class VectorLearner:
@@ -95,11 +94,13 @@ class VectorLearner:
     def __init__(self, earlier: Learned | None = None) -> None:
         self.learned = earlier
 
-    def learn(self, job: Job, model: StoredModel, stage: StageOutput) -> Vectors | None:
-        """From the cells of `SampleRows`. None if no term is used often enough."""
+    def learn(self, job: Job, cells: list[Cell]) -> Vectors | None:
+        """From `sample_for_vectors`, which it empties. None if no term is used often enough."""
         settings, seed = job.settings, derive_seed(job.settings.seed, 9)
-        names = name_terms(model, job.dataset.names.by_label if job.dataset.names else {})
-        if (prepared := _prepare(list(stage.cells("vector sample")), names)) is None:
+        names = name_terms(job, job.dataset.vocabulary.by_label)
+        prepared = _prepare(cells, names)
+        cells.clear()
+        if prepared is None:
             return None
         sample, terms, labels, owners = prepared
         keys = np.r_[terms, (job.dataset.numbering.label_keys[owners] ^ seed) & (2**63 - 1)]
@@ -122,7 +123,7 @@ class Prepared(NamedTuple):
 
 
 def sampled(cells: list[Cell], number: int) -> list[Csr]:
-    """One of the `Terms` of each cell of `SampleRows` or, after those, its labels."""
+    """One of the `Terms` of each cell of a sample or, after those, its labels."""
     return [Csr(*(c.arrays[f"{name}{number}"] for name in Csr._fields)) for c in cells]
 
 
@@ -164,15 +165,14 @@ def _prepare(cells: list[Cell], names: Terms) -> Prepared | None:
     return Prepared(sample, terms, labels, owners)
 
 
-def name_terms(model: StoredModel, names: Mapping[str, Sequence[str]]) -> Terms:
+def name_terms(job: Job, names: Mapping[str, Sequence[str]]) -> Terms:
     """Each label's first few names, read as one title."""
-    space, count = model.encoder.space, model.manifest.labels
+    space, text, labels = job.dataset.numbering.space, job.settings.text, job.dataset.label_strings
+    none = empty(len(labels))
     if space.idf is None:
-        return vector_terms(space, empty(count), empty(count), empty(count))
-    labels = model.labels.table.values.cast(pa.large_string()).to_pylist()
+        return vector_terms(space, none, none, none)
     texts = string_array(" ".join(names.get(each, ())[:_NAMES_PER_LABEL]) for each in labels)
-    words = encode_text(space, model.settings.text, texts)
-    return vector_terms(space, empty(count), words, match_terms(texts, model.settings.text))
+    return vector_terms(space, none, encode_text(space, text, texts), match_terms(texts, text))
 
 
 def _frequent(used: list[Array]) -> Array:

@@ -2,35 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
-
 from plt_spark.core.ranker.pairs import Tables
 from plt_spark.core.ranker.scorer import Scorer
 from plt_spark.model.ranker.store import RankerSummary, ranker_tables
 from plt_spark.model.store.manifest import Manifest
-from plt_spark.model.stored import StoredModel, read_model
 from plt_spark.training.folders import RunFolders
-from plt_spark.training.ranker.encoded_names import EncodedNames
-
-
-@contextmanager
-def weightless(folders: RunFolders, manifest: Manifest) -> Iterator[StoredModel]:
-    """A tree model without its weights, for tasks that need only its labels and features."""
-    tables = {name: parts for name, parts in manifest.tables.items() if name != "weights"}
-    manifest = manifest.model_copy(update={"tables": tables, "weights": 0})
-    with folders.model.local_copy(manifest) as path:
-        yield read_model(path, manifest)
-
-
-def with_name_vectors(
-    tables: Tables, encoded: EncodedNames | None, folders: RunFolders, manifest: Manifest
-) -> Tables:
-    if encoded is None:
-        return tables
-    with weightless(folders, manifest) as model:
-        return replace(tables, name_vectors=encoded.of(model))
 
 
 def write_ranker(

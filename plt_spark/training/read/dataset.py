@@ -84,6 +84,10 @@ class TrainingSet:
         return 3 * int((self.labels.counts == 0).sum()) > len(self.label_rows)
 
     @property
+    def label_strings(self) -> list[str]:
+        return self.labels.values.cast(pa.large_string()).to_pylist()
+
+    @property
     def batches(self) -> list[Flow]:
         return [stored(stage, "batch") for stage in self.stages]
 
@@ -115,11 +119,12 @@ def read_training_set(
 
     Only the counted labels tell what the vocabulary changes. If it does, rows are read twice.
     """
-    left_out = with_target(NO_ROWS, source)
+    ranked = bool(sources) if settings.ranker.enabled is None else settings.ranker.enabled
+    packer = PackRows(settings, with_target(NO_ROWS, source), keeps_text=ranked)
     opened = open_rows(engine, source, settings)
 
     def pack(stage: str, changes: Mapping[str, str]) -> tuple[StageOutput, list[SkippedRow], Cell]:
-        task = partial(pack_relabelled, changes, PackRows(settings, left_out))
+        task = partial(pack_relabelled, changes, packer)
         read = engine.keep(opened.flow(task), stage, reusable=False)
         if source is NO_INPUT:
             return read, [], NO_LABELS
@@ -288,6 +293,6 @@ def align_names(keys: Array, names: Mapping[str, str]) -> pa.Array | None:
     if not names:
         return None
     position = _name_of_each(keys, names)
-    valid = pa.py_buffer(np.packbits(position >= 0, bitorder="little"))
+    valid = to_arrow(position >= 0).buffers()[1]
     chosen = pa.Array.from_buffers(pa.int32(), len(keys), [valid, pa.py_buffer(position)])
     return string_array(names.values()).take(chosen)

@@ -1,13 +1,4 @@
-"""Packing: a task turns its rows into a batch, and counts their labels and features.
-
-A batch holds distinct rows; a repeated row is stored once, with its count:
-
-    indptr  0 2 3      indices 4 9 4      values .6 .8 1      features, as the input has them
-    label_indptr 0 1 3      labels k₁ k₁ k₂                   label keys
-    hash  h₁ h₂      identity i₁ i₂      side s₁ s₂      count 1 3      weight 1 .5, if given
-
-With several blocks of columns, the features of all rows follow one another for each in turn.
-"""
+"""Packing: a task turns its rows into a batch, and counts their labels and features."""
 
 from __future__ import annotations
 
@@ -17,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from plt_spark.core.hashing import hash_rows, merge_repeats
-from plt_spark.core.sparse import Array, Csr, Lists, row_of_each, run_starts, stack
+from plt_spark.core.hashing import hash_rows
+from plt_spark.core.sparse import Array, Csr, Lists, row_of_each, run_starts
 from plt_spark.data.keys import hash_strings, label_keys, row_hashes
 from plt_spark.data.rows import Rows
 from plt_spark.engine.cells import Cell, cell
@@ -29,6 +20,7 @@ from plt_spark.features.space import RawRows
 from plt_spark.features.spec import InputSpec
 from plt_spark.features.tokens import count_terms
 from plt_spark.settings import Settings
+from plt_spark.training.read.batches import packed_batch, text_arrays
 from plt_spark.training.read.columns import describe_columns
 from plt_spark.training.read.counts import merge_labels
 
@@ -42,6 +34,7 @@ class PackRows:
     settings: Settings
     left_out: Portion = NO_ROWS
     spec: InputSpec | None = None  # a trained model's
+    keeps_text: bool = False  # for a ranker
 
     def __call__(self, rows: Rows) -> Iterator[Cell]:
         labels, settings = label_keys(rows), self.settings
@@ -80,6 +73,7 @@ class PackRows:
             yield by_feature
             own = {"hash": hashes, "identity": identity[kept], "side": sides[kept]}
             own |= {} if rows.weights is None else {"weight": rows.weights}
+            own |= text_arrays(rows) if self.keeps_text else {}
             yield packed_batch(raw, labels, own)
 
 
@@ -96,11 +90,6 @@ def _count_labels(rows: Rows, labels: Lists, stored: Array, hashes: Array) -> Ce
 
 def _label_values(rows: Rows) -> pa.Array:
     return pa.nulls(0, pa.int64()) if rows.labels is None else rows.labels.flatten()
-
-
-def identities(rows: Rows, spec: InputSpec, sides: Array) -> Array:
-    """Hashes that only rows which are alike in everything share, given their `side_hashes`."""
-    return _identities(sides, _content_hashes(rows, spec, row_hashes(rows, label_keys(rows))))
 
 
 def digest_of(rows: Rows, used: Array, settings: Settings) -> np.int64:
@@ -139,14 +128,3 @@ def count_features(spec: InputSpec, raw: RawRows, joined: Csr | None) -> Cell:
     keys.sort()
     starts = run_starts(keys)
     return cell("features", keys=keys[starts[:-1]].astype(np.int64), rows=np.diff(starts))
-
-
-def packed_batch(raw: RawRows, labels: Lists, own: dict[str, Array]) -> Cell:
-    """`own` has each row's hash, identity and side, and any weight."""
-    own = own | {"count": np.ones(labels.rows, np.int64)}
-    distinct, repeats = merge_repeats(own["identity"], own["count"])
-    if len(distinct) < labels.rows:
-        raw, labels = raw.take(distinct), labels.take(distinct)
-        own = {name: values[distinct] for name, values in own.items()} | {"count": repeats}
-    own |= {"label_indptr": labels.indptr, "labels": labels.items, "has_vector": raw.has_vector}
-    return cell("batch", **stack(raw.blocks)._asdict(), **own)

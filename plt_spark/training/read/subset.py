@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from plt_spark.core.hashing import KeyIndex
 from plt_spark.core.ranker.products import added, where
-from plt_spark.core.sparse import Csr, Lists, row_of_each
+from plt_spark.core.sparse import Csr, row_of_each
 from plt_spark.data.arrays import string_array, string_bytes, to_arrow
 from plt_spark.engine.cells import Cell, cell
 from plt_spark.engine.flow import StageOutput, stored
@@ -22,6 +22,7 @@ from plt_spark.features.space import RawRows
 from plt_spark.features.spec import InputSpec
 from plt_spark.model.ranker.name_terms import MOST_SHARERS
 from plt_spark.training.job import Job
+from plt_spark.training.read.batches import each_copy, label_keys_in, some_rows
 from plt_spark.training.read.counts import (
     NO_LABELS,
     ReduceCounts,
@@ -31,7 +32,7 @@ from plt_spark.training.read.counts import (
     sum_counts,
 )
 from plt_spark.training.read.dataset import number_rows
-from plt_spark.training.read.pack import count_features, packed_batch
+from plt_spark.training.read.pack import count_features
 from plt_spark.training.routing import raw_rows
 
 _APART = np.int64(0x2545F4914F6CDD1D)  # times a row, it keeps the hashes of two rows apart
@@ -49,9 +50,10 @@ class Subset(NamedTuple):
 
 def subset(job: Job, left_out: Portion) -> Subset:
     """The job's rows less a portion, and less those that were made from names."""
-    dataset = job.dataset
-    flow = stored(dataset.stages[0], "batch").map(partial(leave_out, dataset.spec, left_out))
-    stage = job.engine.keep(flow, "subset", reusable=False)
+    dataset, stage = job.dataset, job.dataset.stages[0]
+    if not left_out.empty:
+        flow = stored(stage, "batch").map(partial(leave_out, dataset.spec, left_out))
+        stage = job.engine.keep(flow, "subset", reusable=False)
     counts = sum_counts(job.engine, [stage], "labels", ReduceCounts(), job.settings)
     labels = merge_counts([NO_LABELS, *counts])
     found = KeyIndex.of(dataset.numbering.label_keys).find(labels.arrays["keys"])
@@ -90,20 +92,17 @@ def job_of(job: Job, rows: Subset, names: dict[str, str]) -> Job:
 
 def leave_out(spec: InputSpec, left_out: Portion, batch: Cell) -> Iterator[Cell]:
     """What `PackRows` gives of the batch's other rows, but for the labels' texts."""
-    kept = np.flatnonzero(~left_out.holds(batch.arrays["side"]))
-    rows = np.repeat(kept, batch.arrays["count"][kept])
-    if not len(rows):
+    kept = ~left_out.holds(batch.arrays["side"])
+    if not len(rows := each_copy(batch, kept)):
         return
-    raw = raw_rows(batch, len(spec.blocks)).take(rows)
-    labels = Lists(batch.arrays["label_indptr"], batch.arrays["labels"]).take(rows)
-    names = batch.arrays.keys() & {"hash", "identity", "side", "weight"}
-    own, row = {name: batch.arrays[name][rows] for name in names}, row_of_each(labels.indptr)
-    each = np.ones(len(row), np.int64), raw.stored()[row], own["hash"][row]
+    raw, labels = raw_rows(batch, len(spec.blocks)).take(rows), label_keys_in(batch).take(rows)
+    row = row_of_each(labels.indptr)
+    each = np.ones(len(row), np.int64), raw.stored()[row], batch.arrays["hash"][rows[row]]
     by_label = merge_labels(labels.items, *each, pa.repeat(string_array([""])[0], len(row)))
     by_feature = count_features(spec, raw, _terms_of_all_columns(spec, raw))
     sizes = {"labels": len(by_label.arrays["keys"]), "features": len(by_feature.arrays["keys"])}
     yield cell("totals", sums=[len(rows), 0, 0, 0], **sizes)
-    yield from (by_label, by_feature, packed_batch(raw, labels, own))
+    yield from (by_label, by_feature, some_rows(batch, np.flatnonzero(kept)))
 
 
 def _terms_of_all_columns(spec: InputSpec, raw: RawRows) -> Csr | None:

@@ -19,7 +19,6 @@ from plt_spark.training.fit.plan import count_families, make_plan
 from plt_spark.training.fit.shuffle import fit_families
 from plt_spark.training.folders import RunFolders
 from plt_spark.training.job import Job
-from plt_spark.training.ranker.write import weightless
 from plt_spark.training.update.merges import with_stand_ins
 from plt_spark.training.update.ranker import updated_profiles, updated_tables
 from plt_spark.training.update.read import Increment
@@ -38,14 +37,11 @@ def learn_increment(
     fingerprint: str,
 ) -> tuple[Manifest, Tables | None]:
     """The manifest describes the tree alone, and counts only the new rows."""
-    if tables is None:
-        return _refit(job, old, new, grown, folders, fingerprint), None
-    with job.events.stage("sum labels"):
-        profiles = updated_profiles(counting_all_rows(job, new), tables, new.position)
-    manifest = _refit(job, old, new, grown, folders, fingerprint)
-    whole = manifest.model_copy(update={"rows": old.manifest.rows + manifest.rows})
-    with job.events.stage("ranker tables"), weightless(folders, whole) as model:
-        return manifest, updated_tables(job, model, tables, new, profiles)
+    if tables is not None:
+        with job.events.stage("ranker tables"):
+            profiles = updated_profiles(counting_all_rows(job, new), tables, new.position)
+            tables = updated_tables(job, tables, new, profiles, old.manifest.rows)
+    return _refit(job, old, new, grown, folders, fingerprint), tables
 
 
 def counting_all_rows(job: Job, new: Increment) -> Job:

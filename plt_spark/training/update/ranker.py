@@ -20,26 +20,23 @@ from plt_spark.core.ranker.products import empty, where
 from plt_spark.core.ranker.vectors import Terms, Vectors
 from plt_spark.core.sparse import Array, Csr, Lists, group_by, row_of_each, stack, transpose
 from plt_spark.core.tree.embeddings import sum_rows
+from plt_spark.data.arrays import string_array
+from plt_spark.data.keys import keys_of
 from plt_spark.data.source import NO_INPUT
 from plt_spark.engine.cells import joined
-from plt_spark.engine.flow import StageOutput
-from plt_spark.evaluation.held_out import NO_ROWS
 from plt_spark.model.ranker.pretrained import check_same_encoder
-from plt_spark.model.stored import StoredModel
 from plt_spark.settings import overridden
 from plt_spark.training.job import Job
 from plt_spark.training.ranker.encoded_names import encode_names
 from plt_spark.training.ranker.examples import RowKeys
+from plt_spark.training.ranker.names import count_names
 from plt_spark.training.ranker.tables import (
     LabelProfiles,
-    SurveyRows,
-    counted_names,
     profile_sizes,
     related_terms,
     sum_by_label,
-    uncounted_names,
 )
-from plt_spark.training.ranker.vectors import SampleRows, name_terms, sampled
+from plt_spark.training.ranker.vectors import name_terms, sample_for_vectors, sampled
 from plt_spark.training.routing import writable
 from plt_spark.training.update.read import Increment
 
@@ -67,33 +64,29 @@ def updated_profiles(job: Job, old: Tables, heirs: Array) -> LabelProfiles:
 
 
 def updated_tables(
-    job: Job, model: StoredModel, old: Tables, new: Increment, profiles: LabelProfiles
+    job: Job, old: Tables, new: Increment, profiles: LabelProfiles, old_rows: int
 ) -> Tables:
-    """The tables of `model`, which is the updated tree alone."""
-    dataset, heirs, features = job.dataset, new.position, model.manifest.features
-    names = uncounted_names(model, dataset.vocabulary.by_label) if dataset.text else None
-    sample = SampleRows.of(job, NO_INPUT) if old.vectors and dataset.rows else None
-    sample = sample and replace(sample, left_out=new.left_out)
-    task = SurveyRows(job.engine.share(model), NO_ROWS, names, 0.0, 0, 1.0, sample)
-    stage = job.engine.keep(new.rows(task), "survey", reusable=False)
-    if names:
-        earlier = 0 if new.continues_trial else _earlier_counts(names, old, heirs)
-        names = counted_names(names, stage, model.labels.counts, earlier)
+    """The tables of the old rows and the new. It needs the batches."""
+    dataset, heirs, features = job.dataset, new.position, job.dataset.features
+    names = None
+    if counts := new.all_names or count_names(job):
+        earlier = 0 if new.all_names else _earlier_counts(counts.names, old, heirs)
+        names = counts.table(dataset, old_rows + dataset.rows, earlier=earlier)
     seed = derive_seed(job.settings.seed, 9)
     vectors, pretrained = old.vectors, old.name_vectors
     if vectors:
-        own = _label_vectors(job, model, vectors, old.rows_or_name, new, stage)
+        own = _label_vectors(job, vectors, old.rows_or_name, new)
         vectors = replace(vectors, labels=_clustered(own, seed))
     if pretrained:
-        own = _summed(pretrained.labels, np.ones(len(heirs)), heirs, model.manifest.labels)
+        own = _summed(pretrained.labels, np.ones(len(heirs)), heirs, len(dataset.label_rows))
         check_same_encoder(pretrained)
         settings = overridden(job.settings, {"ranker.encoder": pretrained.encoder})
         if encoded := encode_names(job.engine, new.renamed, settings):
-            own[model.labels.positions(encoded.place)] = encoded.vectors
+            labels = KeyIndex.of(dataset.numbering.label_keys)
+            own[labels.find(keys_of(string_array(encoded.place)))] = encoded.vectors
         pretrained = replace(pretrained, labels=_clustered(own, seed))
-    stage.drop()
     return Tables(
-        label_rows=model.labels.counts,
+        label_rows=dataset.labels.counts,
         centroids=profiles.centroids,
         company=profiles.company,
         neighbours=stack([old.neighbours, empty(features - old.neighbours.rows)]),
@@ -136,18 +129,16 @@ def _earlier_counts(names: NameTable, old: Tables, heirs: Array) -> Array:
     return counts
 
 
-def _label_vectors(
-    job: Job, model: StoredModel, old: Vectors, rows: Array, new: Increment, stage: StageOutput
-) -> Array:
+def _label_vectors(job: Job, old: Vectors, rows: Array, new: Increment) -> Array:
     """Each label's old vector, moved towards its new rows and its new name."""
-    labels = model.manifest.labels
+    labels = len(job.dataset.label_rows)
     own = _summed(old.labels, rows + _NAME, new.position, labels)
     names = {label: job.dataset.vocabulary.by_label[label] for label in new.renamed}
-    terms = name_terms(model, names)
+    terms = name_terms(job, names)
     named = np.flatnonzero(np.diff(terms.spelling.indptr))
     for some in np.array_split(named, len(named) // _AT_ONCE + 1):
         own[some] += _NAME * old.encode(Terms(*(part.take(some) for part in terms))).whole
-    if cells := list(stage.cells("vector sample")):
+    if job.dataset.rows and (cells := sample_for_vectors(job, NO_INPUT)):
         chosen, weights = RowKeys.in_cells(cells).merge_copies(joined(cells, "weight"))
         weights *= _ROW / (job.dataset.numbering.typical_weight or 1.0)
         *parts, truth = (writable(stack(sampled(cells, i))) for i in range(len(Terms._fields) + 1))

@@ -21,7 +21,6 @@ from plt_spark.engine.cells import Cell, cell
 from plt_spark.engine.events import Events, Notice
 from plt_spark.engine.flow import Engine, Flow, Input, Joined, OpenInput, StageOutput, check_reading
 from plt_spark.errors import InputError
-from plt_spark.evaluation.held_out import NO_ROWS, Portion
 from plt_spark.features.space import FeatureSpace
 from plt_spark.features.spec import InputSpec
 from plt_spark.model.store.manifest import Batch
@@ -29,6 +28,7 @@ from plt_spark.model.store.tables import Labels
 from plt_spark.model.stored import StoredModel
 from plt_spark.settings import CONTENT, Settings
 from plt_spark.training.job import Inputs
+from plt_spark.training.ranker.names import NameCounts
 from plt_spark.training.read.columns import typical_weight
 from plt_spark.training.read.counts import (
     NO_FEATURES,
@@ -62,21 +62,12 @@ class Increment(NamedTuple):
     earlier_feature_rows: Array
     new_vocabulary: bool
     renamed: dict[str, str]  # the shown names that are new, by label
-    opened: list[OpenInput]  # the batches
-    left_out: Portion = NO_ROWS  # of those, the rows that the model has
-
-    @property
-    def continues_trial(self) -> bool:
-        """Whether the model is a ranker's trial, whose own rows are still at hand."""
-        return not self.left_out.empty
+    continues_trial: bool = False  # whether the model is a ranker's trial
+    all_names: NameCounts | None = None  # of a trial's rows and the new ones
 
     @property
     def learns(self) -> bool:
         return bool(self.batches) or self.new_vocabulary
-
-    def rows(self, task: Task) -> Flow:
-        """The new rows as they came."""
-        return _flow(self.opened, task)
 
 
 def read_increment(
@@ -84,9 +75,8 @@ def read_increment(
 ) -> Increment:
     settings, space = inputs.settings, old.encoder.space
     named = any(getattr(settings.input, name) for name in CONTENT)
-    pack = PackNewRows(
-        PackRows(settings, spec=space.spec), space, old.manifest.declared_width, named
-    )
+    packer = PackRows(settings, spec=space.spec, keeps_text=bool(old.manifest.ranker))
+    pack = PackNewRows(packer, space, old.manifest.declared_width, named)
     opened, batches, read, skipped = _read_batches(engine, old, inputs, pack, run, events)
     labels = _counted(engine, [read], "labels", settings)
     rows_of = zip(label_texts(labels).to_pylist(), labels.arrays["rows"].tolist(), strict=True)
@@ -100,7 +90,7 @@ def read_increment(
     dataset = replace(
         new.dataset, schema=opened[0].schema if batches else old.schema, skipped=skipped
     )
-    return new._replace(dataset=dataset, batches=batches, opened=opened)
+    return new._replace(dataset=dataset, batches=batches)
 
 
 def increment_of(
@@ -154,7 +144,7 @@ def increment_of(
         numbering=Numbering(space, keys, _typical_weight(old, columns, rows)),
     )
     earlier = np.pad(earlier, (0, len(feature_rows) - len(earlier)))
-    return Increment(dataset, {}, position, earlier, relabelling.changed, relabelling.renamed, [])
+    return Increment(dataset, {}, position, earlier, relabelling.changed, relabelling.renamed)
 
 
 def _read_batches(
