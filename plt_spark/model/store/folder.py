@@ -125,7 +125,8 @@ class LocalFolder:
             table.schema,
             compression="zstd",
             use_dictionary=["weight"],
-            column_encoding=dict.fromkeys(integers, "DELTA_BINARY_PACKED"),
+            column_encoding={name: "DELTA_BINARY_PACKED" for name in integers if name != "tree"},
+            write_batch_size=16_384,
             write_statistics=[column for column in integers if column != "feature"],
         ) as writer:
             for rows in row_groups(table):

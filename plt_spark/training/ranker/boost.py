@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plt_spark.core.hashing import derive_seed
+from plt_spark.core.hashing import derive_seed, uniform
 from plt_spark.core.ranker.boosted import NO_TREES, BoostedTrees, from_dump
 from plt_spark.core.ranker.features import COLUMN
 from plt_spark.core.ranker.scorer import START, TREE_ORDER, Scorer
@@ -26,6 +26,8 @@ _TRUST, _INTERCEPT_TRUST = 200.0, 0.05  # 1 / the variance of a weight, times it
 _SCALE_TRUST = 0.005  # the share of that trust which holds when all weights change in proportion
 _NEWTON_STEPS = 25
 _ROUNDS, _PATIENCE = 200, 20
+_LIKELY = 0.05  # a wrong pair to which the formula gives less is one of a sample, for the trees
+_LEAST_SHARE, _FEWEST_PAIRS = 0.1, 30_000  # that such a sample keeps
 _BOOSTING = {
     "objective": "binary",
     "learning_rate": 0.1,
@@ -38,6 +40,8 @@ _BOOSTING = {
     "max_bin": 127,
     "bin_construct_sample_cnt": 40_000,
     "use_missing": False,
+    "is_enable_sparse": False,  # few features are mostly zero, and dense bins are faster
+    "enable_bundle": False,
     # Once OpenMP has started threads, a forked child that needs them hangs. And on a busy machine,
     # threads that wait for one another are slower than one.
     "num_threads": 1,
@@ -131,7 +135,7 @@ def boost(formula: Scorer, learn: Examples, check: Examples, seed: int) -> Boost
     import lightgbm
 
     options = _BOOSTING | {"seed": derive_seed(seed, 7) % 2**31}
-    start, check_start = formula.margins(learn.features), formula.margins(check.features)
+    (learn, start), (check, check_start) = (thinned(each, formula, seed) for each in (learn, check))
     learned = lightgbm.Dataset(learn.features, learn.hit, weight=learn.weight, init_score=start)
     checked = learned.create_valid(
         check.features, check.hit, weight=check.weight, init_score=check_start
@@ -143,6 +147,18 @@ def boost(formula: Scorer, learn: Examples, check: Examples, seed: int) -> Boost
     before = _log_loss(check, check_start) / check.weight.sum()
     helped = booster.best_score["valid_0"]["binary_logloss"] < before
     return from_dump(booster.dump_model()) if helped else NO_TREES
+
+
+def thinned(examples: Examples, formula: Scorer, seed: int) -> tuple[Examples, Array]:
+    """The pairs less most that are plainly wrong, for which weights make up; and their margins."""
+    margins, pairs = formula.margins(examples.features), len(examples.hit)
+    stands_for = examples.weight / examples.row_weight[examples.row]
+    share = np.exp(-np.logaddexp(0, -margins)) * stands_for / _LIKELY
+    share = np.maximum(share, max(_LEAST_SHARE, _FEWEST_PAIRS / pairs))
+    share = np.where(examples.hit, 1, np.minimum(share, 1))
+    kept = uniform(np.arange(pairs), derive_seed(seed, 11)) < share
+    own = {name: getattr(examples, name)[kept] for name in ("features", "hit", "row")}
+    return examples._replace(weight=(examples.weight / share)[kept], **own), margins[kept]
 
 
 def _log_loss(examples: Examples, margins: Array) -> float:
