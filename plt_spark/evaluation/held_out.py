@@ -152,15 +152,17 @@ class Fates(NamedTuple):
     kept: Array  # for training
 
 
-def fates_of(rows: Rows, hashes: Array, settings: Settings, left_out: Portion = NO_ROWS) -> Fates:
+def fates_of(
+    rows: Rows, hashes: Array, settings: Settings, target: TargetPortion | None = None
+) -> Fates:
     """`hashes` are the rows' `side_hashes`. If there is a target, calibration draws on it alone."""
     weighs = np.ones(len(rows), bool) if rows.weights is None else rows.weights > 0
     unlabelled = weighs & ~rows.labelled
     used = weighs & ~(unlabelled & settings.input.drop_unlabelled)
     calibrates = Portion(0.0, settings.calibration.holdout).holds(hashes)
-    if left_out.target:
-        calibrates &= left_out.target.has(hashes)
-    return Fates(weighs, unlabelled, used, used & ~(calibrates | left_out.holds(hashes)))
+    if target:
+        calibrates &= target.has(hashes)
+    return Fates(weighs, unlabelled, used, used & ~calibrates)
 
 
 def calibration_rows(

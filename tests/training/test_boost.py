@@ -67,6 +67,20 @@ def test_trees_learn_what_the_formula_cannot():
     np.testing.assert_allclose(base + parts.sum(axis=1), scorer.margins(fresh["features"]), 1e-9)
 
 
+def test_many_pairs_are_thinned_to_a_sample_that_weighs_as_much_and_has_every_right_one():
+    formula = Scorer(-9.0, {"company": 8.0})
+    few, many = (examples_in([pairs(n, lambda f: 8 * f("company") - 9)]) for n in (300, 12_000))
+    assert boost.thinned(few, formula, 0)[0].weight.tolist() == few.weight.tolist()
+    kept, margins = boost.thinned(many, formula, 0)
+    assert len(kept.hit) < 0.6 * len(many.hit) and kept.hit.sum() == many.hit.sum()
+    assert margins.tolist() == formula.margins(kept.features).tolist()
+    bins = [
+        np.histogram(each.features[:, COLUMN["company"]], 4, (0, 1), weights=each.weight)[0]
+        for each in (kept, many)
+    ]
+    assert bins[0] == pytest.approx(bins[1], rel=0.04)
+
+
 def test_a_scorer_that_ranks_worse_than_the_tree_keeps_the_trees_order():
     learned = pairs(300, lambda f: 9 * f("title_gram_cosine") + 2 * f("tree_odds") - 9)
     scorer, evidence = fit_scorer([learned, pairs(100, lambda f: 9 * f("tree_odds") - 7, 1)], 0)

@@ -75,6 +75,8 @@ def _train_on_all_rows(trials: Trials, train_tree: TrainTree) -> tuple[Manifest,
     with job.events.stage("ranker tables"):
         tables = trials.tables(job, learner)
     del learner
+    if trials.names:
+        trials.names.stage.drop()
     return train_tree(job, trials.folders), tables
 
 

@@ -120,7 +120,7 @@ def read_training_set(
     Only the counted labels tell what the vocabulary changes. If it does, rows are read twice.
     """
     ranked = bool(sources) if settings.ranker.enabled is None else settings.ranker.enabled
-    packer = PackRows(settings, with_target(NO_ROWS, source), keeps_text=ranked)
+    packer = PackRows(settings, with_target(NO_ROWS, source).target, keeps_text=ranked)
     opened = open_rows(engine, source, settings)
 
     def pack(stage: str, changes: Mapping[str, str]) -> tuple[StageOutput, list[SkippedRow], Cell]:

@@ -13,7 +13,7 @@ from plt_spark.core.sparse import Array, Csr, Lists, row_of_each, run_starts
 from plt_spark.data.keys import hash_strings, label_keys, row_hashes
 from plt_spark.data.rows import Rows
 from plt_spark.engine.cells import Cell, cell
-from plt_spark.evaluation.held_out import NO_ROWS, Portion, copy_hashes, fates_of, side_hashes
+from plt_spark.evaluation.held_out import TargetPortion, copy_hashes, fates_of, side_hashes
 from plt_spark.evaluation.sketch import lowest_places
 from plt_spark.features.encoder import raw_features
 from plt_spark.features.space import RawRows
@@ -32,7 +32,7 @@ class PackRows:
     """Rows to a packed batch, its label and feature counts, its sides and its totals."""
 
     settings: Settings
-    left_out: Portion = NO_ROWS
+    target: TargetPortion | None = None
     spec: InputSpec | None = None  # a trained model's
     keeps_text: bool = False  # for a ranker
 
@@ -45,7 +45,7 @@ class PackRows:
         single_words = terms if settings.text.word_ngrams == 1 else None
         sides = side_hashes(rows, single_words)
         copies = sides if rows.features is None else copy_hashes(rows, single_words)
-        weighs, unlabelled, used, kept = fates_of(rows, sides, settings, self.left_out)
+        weighs, unlabelled, used, kept = fates_of(rows, sides, settings, self.target)
         content = _content_hashes(rows, spec, hashes)
         sums = [kept.sum(), unlabelled.sum(), used.sum() - kept.sum(), content[used].sum()]
         identity = _identities(sides, content)

@@ -72,6 +72,7 @@ def updated_tables(
     if counts := new.all_names or count_names(job):
         earlier = 0 if new.all_names else _earlier_counts(counts.names, old, heirs)
         names = counts.table(dataset, old_rows + dataset.rows, earlier=earlier)
+        counts.stage.drop()
     seed = derive_seed(job.settings.seed, 9)
     vectors, pretrained = old.vectors, old.name_vectors
     if vectors:
