@@ -43,7 +43,7 @@ from plt_spark.training.update.read import Increment
 # These were chosen on rows held out of training sets.
 _ALIKE = 0.1  # the usual cosine between two rows of a label
 _ROW, _NAME = 0.5, 1.0  # what a new row and a name count for in a label's vector; an old row is 1
-_AT_ONCE = 16_384
+_AT_ONCE = 8192
 
 
 def updated_profiles(job: Job, old: Tables, heirs: Array) -> LabelProfiles:
@@ -137,33 +137,39 @@ def _label_vectors(job: Job, old: Vectors, rows: Array, new: Increment) -> Array
     names = {label: job.dataset.vocabulary.by_label[label] for label in new.renamed}
     terms = name_terms(job, names)
     named = np.flatnonzero(np.diff(terms.spelling.indptr))
-    for some in np.array_split(named, len(named) // _AT_ONCE + 1):
+    for some in _in_turns(named):
         own[some] += _NAME * old.encode(Terms(*(part.take(some) for part in terms))).whole
     if job.dataset.rows and (cells := sample_for_vectors(job, NO_INPUT)):
         chosen, weights = RowKeys.in_cells(cells).merge_copies(joined(cells, "weight"))
         weights *= _ROW / (job.dataset.numbering.typical_weight or 1.0)
         *parts, truth = (writable(stack(sampled(cells, i))) for i in range(len(Terms._fields) + 1))
-        for start in range(0, len(chosen), _AT_ONCE):
-            some, sums = chosen[start : start + _AT_ONCE], np.empty_like(own)
-            queries = old.encode(Terms(*(part.take(some) for part in parts))).whole
-            queries *= weights[start : start + _AT_ONCE, None].astype(np.float32)
-            sum_vectors(transpose(truth.take(some), labels), queries, sums)
-            own += sums
+        for turn in _in_turns(np.arange(len(chosen))):
+            queries = old.encode(Terms(*(part.take(chosen[turn]) for part in parts))).whole
+            queries *= weights[turn, None].astype(np.float32)
+            rows_of = transpose(truth.take(chosen[turn]), labels)
+            used = np.flatnonzero(np.diff(rows_of.indptr))
+            sums = np.empty((len(used), own.shape[1]), np.float32)
+            sum_vectors(rows_of.take(used), queries, sums)
+            own[used] += sums
     return own
 
 
 def _summed(old: LabelVectors, weights: Array, heirs: Array, labels: int) -> Array:
     """For each new label, the weighted sum of the unit vectors of the old ones that it is."""
-    vectors, sums = (
-        old.vectors.astype(np.float32),
-        np.zeros((labels + 1, old.vectors.shape[1]), "f4"),
-    )
-    to_unit(vectors)
-    vectors *= weights[old.label, None].astype(np.float32)
-    np.add.at(sums, heirs[old.label], vectors)
+    sums = np.zeros((labels + 1, old.vectors.shape[1]), np.float32)
+    for some in _in_turns(np.arange(len(old.label))):
+        to_unit(vectors := old.vectors[some].astype(np.float32))
+        vectors *= weights[old.label[some], None].astype(np.float32)
+        np.add.at(sums, heirs[old.label[some]], vectors)
     return sums[:-1]
 
 
 def _clustered(vectors: Array, seed: int) -> LabelVectors:
     label = np.flatnonzero(vectors.any(axis=1))
-    return LabelVectors.clustered(len(vectors), label, to_bytes(vectors[label])[0], seed)
+    rounded = np.concatenate([to_bytes(vectors[some])[0] for some in _in_turns(label)])
+    return LabelVectors.clustered(len(vectors), label, rounded, seed)
+
+
+def _in_turns(positions: Array) -> list[Array]:
+    """So few at a time that a copy of their vectors is small."""
+    return np.array_split(positions, len(positions) // _AT_ONCE + 1)
