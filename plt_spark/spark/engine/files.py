@@ -67,17 +67,6 @@ def send_kernels(spark: SparkSession, rehearse: Callable[[], None]) -> None:
             send_file(spark, name, partial(shutil.copyfile, path))
 
 
-def start_workers(spark: SparkSession) -> None:
-    """Have executors start their Python workers, while the driver does something else."""
-
-    def run() -> None:
-        with suppress(Exception):  # the next job meets the same fault, and reports it
-            _unseen(spark, [])
-
-    if not runs_here(spark):
-        threading.Thread(target=run, daemon=True).start()
-
-
 def use_sent_kernels() -> None:
     """In a task."""
     kernel_cache.also_read.add(received())

@@ -27,12 +27,7 @@ from plt_spark.model.store.tables import WEIGHTS_DDL
 from plt_spark.model.stored import StoredModel
 from plt_spark.runtime.warm_up import Rehearsal
 from plt_spark.settings import Settings
-from plt_spark.spark.engine.files import (
-    check_shared_folder,
-    check_shared_input,
-    send_kernels,
-    start_workers,
-)
+from plt_spark.spark.engine.files import check_shared_folder, check_shared_input, send_kernels
 from plt_spark.spark.engine.frames import Compiler
 from plt_spark.spark.engine.messages import fetch_bytes, sendable
 from plt_spark.spark.engine.shipping import share_model
@@ -146,7 +141,6 @@ class SparkEngine:
         return folder.write_frame(name, weights, sent)
 
     def send_kernels(self, rehearse: Rehearsal) -> None:
-        start_workers(self.spark)
         send_kernels(self.spark, rehearse)
 
     def share(self, model: StoredModel) -> Callable[[], StoredModel]:
