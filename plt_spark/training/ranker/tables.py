@@ -35,7 +35,7 @@ from plt_spark.settings import TextSettings
 from plt_spark.training.job import Job
 from plt_spark.training.ranker.examples import RowKeys
 from plt_spark.training.ranker.vectors import VectorLearner, sample_for_vectors
-from plt_spark.training.read.batches import rows_in, some_rows
+from plt_spark.training.read.batches import labelled, rows_in, some_rows
 from plt_spark.training.routing import Numbering, writable
 from plt_spark.training.tree.embed import embed, embeddings_for
 
@@ -132,8 +132,8 @@ class StoreRows:
     seed: int
 
     def __call__(self, batch: Cell) -> Iterator[Cell]:
-        labelled, numbering = np.diff(batch.arrays["label_indptr"]) > 0, self.numbering
-        sampled = labelled & (uniform(batch.arrays["side"], self.seed) < self.share)
+        numbering = self.numbering
+        sampled = labelled(batch) & (uniform(batch.arrays["side"], self.seed) < self.share)
         if not sampled.any():
             return
         x = numbering.features(batch := some_rows(batch, np.flatnonzero(sampled)))

@@ -31,7 +31,7 @@ from plt_spark.runtime.cores import available_cores
 from plt_spark.settings import TextSettings
 from plt_spark.training.job import Job
 from plt_spark.training.ranker.examples import RowKeys, tempered, weights_of
-from plt_spark.training.read.batches import rows_in, some_rows
+from plt_spark.training.read.batches import labelled, rows_in, some_rows
 from plt_spark.training.read.target import WithTarget, with_target
 from plt_spark.training.routing import Numbering, writable
 
@@ -73,8 +73,7 @@ def sample_for_vectors(job: Job, data: Source) -> list[Cell]:
 def _sample(
     portion: Portion, numbering: Numbering, text: TextSettings, batch: Cell
 ) -> Iterator[Cell]:
-    labelled = np.diff(batch.arrays["label_indptr"]) > 0
-    if not len(chosen := np.flatnonzero(portion.holds(batch.arrays["side"]) & labelled)):
+    if not len(chosen := np.flatnonzero(portion.holds(batch.arrays["side"]) & labelled(batch))):
         return
     x = numbering.features(batch := some_rows(batch, chosen))
     title, titles = encode_titles(numbering.space, text, rows_in(batch, x))

@@ -56,6 +56,11 @@ def label_keys_in(batch: Cell) -> Lists:
     return Lists(batch.arrays["label_indptr"], batch.arrays["labels"])
 
 
+def labelled(batch: Cell) -> Array:
+    """Whether each row has a label."""
+    return np.diff(batch.arrays["label_indptr"]) > 0
+
+
 def text_arrays(rows: Rows) -> dict[str, Array]:
     """What a batch needs for `rows_in`."""
     texts = {} if rows.text is None else {"text": rows.text}
